@@ -1,0 +1,1 @@
+"""The verbs: checking input, precision and choosing the method."""

@@ -1,0 +1,1 @@
+"""Distributions, parameter wrappers, result types and errors."""

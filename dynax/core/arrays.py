@@ -1,0 +1,93 @@
+"""Turning numbers, as users hold them, into floating-point arrays."""
+
+import numbers
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from dynax.core.errors import InputError
+
+AnyArray: TypeAlias = Any
+"""A NumPy or a JAX array: results come in the kind that the data came in."""
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _as_number(entry: Any, name: str) -> float:
+    if isinstance(entry, numbers.Real | Decimal | np.bool_):
+        return float(entry)  # pyright: ignore[reportArgumentType]
+    # pandas.NA is recognised by name, so that pandas need not be imported.
+    if entry is None or entry is np.ma.masked or type(entry).__name__ == "NAType":
+        return np.nan
+    if isinstance(entry, str):
+        raise InputError(
+            f"{name} holds text, such as {entry!r}, where numbers are needed. If it was read "
+            "from a file, check the separator, the decimal mark and the spelling of missing "
+            "values, and keep dates and labels out of the data's columns."
+        )
+    raise InputError(f"{name} must hold real numbers, but holds a {type(entry).__name__}.")
+
+
+def _from_objects(entries: np.ndarray, name: str) -> np.ndarray:
+    values = [_as_number(entry, name) for entry in entries.ravel().tolist()]
+    return np.array(values, np.float64).reshape(entries.shape)
+
+
+def _float_type(dtype: Any, name: str) -> type:
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.float32 if dtype.itemsize <= 4 else np.float64
+    if dtype.kind not in "biu":
+        raise InputError(f"{name} must hold real numbers, but has dtype {dtype}.")
+    return np.float64
+
+
+def _from_column(column: Any, name: str) -> np.ndarray:
+    if column.dtype.kind == "O":
+        return _from_objects(column.to_numpy(dtype=object, na_value=None), name)
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(column.dtype.kind + "8")
+    return column.to_numpy(dtype=_float_type(dtype, name), na_value=np.nan)
+
+
+def _from_jax(value: jax.Array, name: str) -> jax.Array:
+    dtype = _float_type(value.dtype, name)
+    return value if value.dtype == dtype else value.astype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def _holds_jax(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)
+    )
+
+
+def as_array(value: Any, name: str) -> AnyArray:
+    """`value` as float32 or float64, with NaN for masked, `None` and `pandas.NA` entries.
+
+    JAX arrays, and lists that hold any, give a JAX array. All else gives a NumPy array,
+    which is float64 unless the numbers came in a narrower floating-point type.
+    """
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    if isinstance(value, jax.Array):
+        return _from_jax(value, name)
+    if hasattr(value, "iloc"):
+        if value.ndim == 1:
+            return _from_column(value, name)
+        columns = [_from_column(c, f"Column {label!r} of {name}") for label, c in value.items()]
+        return np.stack(columns, axis=1) if columns else np.empty(value.shape)
+    try:
+        array = jnp.asarray(value) if _holds_jax(value) else np.ma.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if isinstance(array, jax.Array):
+        return _from_jax(array, name)
+    if array.dtype.kind in "OUT":
+        return _from_objects(array, name)
+    return np.asarray(array.astype(_float_type(array.dtype, name)).filled(np.nan))

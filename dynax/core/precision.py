@@ -1,0 +1,85 @@
+"""Precision follows the data, and calling twice compiles once.
+
+NumPy data are computed on in float64 whether or not JAX's x64 flag is on: the flag is
+set for the length of the call, and NumPy arrays come back.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from dynax.core.arrays import AnyArray
+
+Output = TypeVar("Output")
+Tree = TypeVar("Tree")
+
+_NUMERIC = (np.ndarray, jax.Array, float, np.generic)
+
+
+def _is_float(leaf: Any) -> bool:
+    if isinstance(leaf, _NUMERIC):
+        return jnp.issubdtype(getattr(leaf, "dtype", float), jnp.floating)
+    return False
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    """`tree` with every floating-point leaf as a JAX array of `dtype`."""
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype) if _is_float(x) else x, tree)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _call(function: Callable[..., Any], structure: Any, fixed: tuple, numbers: list) -> Any:
+    leaves = [a if b is None else b for a, b in zip(fixed, numbers, strict=True)]
+    return function(*structure.unflatten(leaves))
+
+
+def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
+    """`function(*args)` under `jit`, in which leaves other than arrays and floats are static.
+
+    `equinox.filter_jit` does the same, but takes as long as a short filter to dispatch.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    fixed = tuple(None if isinstance(leaf, _NUMERIC) else leaf for leaf in leaves)
+    numbers = [leaf if isinstance(leaf, _NUMERIC) else None for leaf in leaves]
+    return _call(function, structure, fixed, numbers)
+
+
+def _to_host(leaf: jax.Array) -> AnyArray:
+    if isinstance(leaf, jax.core.Tracer):
+        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))  # pyright: ignore
+    return np.array(leaf)[()]
+
+
+class Precision(NamedTuple):
+    """The floating-point type of a computation, and whether NumPy arrays come out."""
+
+    dtype: np.dtype
+    on_host: bool
+
+    @classmethod
+    def of(cls, tree: PyTree) -> "Precision":
+        """That of the JAX leaves if there are any, else of the rest; the coarsest counts."""
+        leaves = [leaf for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
+        on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+        single = any(getattr(leaf, "itemsize", 8) < 8 for leaf in on_device or leaves)
+        return cls(np.dtype(np.float32 if single else np.float64), not on_device)
+
+    def scope(self) -> contextlib.AbstractContextManager:
+        """A context in which JAX can compute in this type."""
+        return jax.enable_x64(True) if self.dtype == np.float64 else contextlib.nullcontext()
+
+    def export(self, tree: Tree) -> Tree:
+        """Results as the user gets them. Call this outside `scope`."""
+        return jax.tree.map(_to_host, tree) if self.on_host else tree
+
+    def run(self, function: Callable[..., Output], *args: PyTree) -> Output:
+        """`function(*args)`, compiled, in this precision."""
+        with self.scope():
+            output = call_compiled(function, *args)
+        return self.export(output)

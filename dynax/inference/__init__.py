@@ -1,0 +1,1 @@
+"""Inference methods, one subpackage per family."""

@@ -1,0 +1,43 @@
+"""Adding up a log-likelihood step by step, and finding where it fails."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from dynax.numerics.summation import RunningSum
+
+
+class Evidence(NamedTuple):
+    """A log-likelihood, and the number of steps before the first that was not finite."""
+
+    log_likelihood: Float[Array, ""]
+    sound_steps: Int[Array, ""]
+
+
+class Tally(NamedTuple):
+    """A running log-likelihood that holds on to its first term that is not finite.
+
+    Impossible data thus gives -inf, whatever the filter makes of the steps after it.
+    """
+
+    running: RunningSum
+    failure: Float[Array, ""]
+    sound_steps: Int[Array, ""]
+
+    @classmethod
+    def start(cls, failure: Float[Array, ""]) -> "Tally":
+        """The tally of no steps; `failure` is 0, or NaN if the model itself is bad."""
+        return cls(RunningSum.zeros_like(failure), failure, jnp.int32(0))
+
+    def add(self, term: Float[Array, ""]) -> "Tally":
+        """The tally after one more step."""
+        failure = lax.select(lax.is_finite(self.failure), term, self.failure)
+        return Tally(self.running.add(term), failure, self.sound_steps + lax.is_finite(failure))
+
+    @property
+    def evidence(self) -> Evidence:
+        """The log-likelihood so far."""
+        value = lax.select(lax.is_finite(self.failure), self.running.value, self.failure)
+        return Evidence(value, self.sound_steps)

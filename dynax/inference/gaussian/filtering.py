@@ -1,0 +1,188 @@
+"""The forward pass over a whole series.
+
+Step `t` sees `y[t]` and then predicts step `t + 1`, so the carry is always a
+prediction, with a triangular root that is unique and can be seen to settle.
+"""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from dynax.core.system import System
+from dynax.core.time_variation import PerStep
+from dynax.inference.evidence import Evidence, Tally
+from dynax.inference.gaussian.spread import (
+    Gain,
+    PredictLink,
+    Spread,
+    UpdateLink,
+    predict_mean,
+    predict_spread,
+    update_mean,
+    update_spread,
+)
+from dynax.numerics.algebra import total
+from dynax.numerics.forward import run_forward
+from dynax.numerics.recursion import Carry, Recursion, Steps
+from dynax.numerics.roots import covariance_root, standard_deviations
+
+
+class Series(NamedTuple):
+    """Observations less their offsets, with zeros where they are missing."""
+
+    y: Float[Array, "T m"]
+    present: Bool[Array, "T m"]
+
+    @classmethod
+    def of(cls, y: Float[Array, "*T m"], offset: Array | PerStep | None) -> "Series":
+        """Split raw observations, in which NaN is missing and inf is a fault."""
+        present = ~jnp.isnan(y)
+        y = jnp.where(jnp.isinf(y), jnp.nan, y)
+        if offset is not None:
+            y = y - (offset.values[: len(y)] if isinstance(offset, PerStep) else offset[None])
+        return cls(jnp.where(present, y, 0), present)
+
+
+class Progress(NamedTuple):
+    """The data-dependent carry of the forward pass."""
+
+    mean: Float[Array, " n"]
+    tally: Tally
+
+
+class StepPlan(NamedTuple):
+    """The covariance half of one step; parts that no later pass needs are None."""
+
+    gain: Gain
+    cov: Float[Array, "n n"] | None = None
+    predicted: Spread | None = None
+    filtered: Spread | None = None
+    update_link: UpdateLink | None = None
+    predict_link: PredictLink | None = None
+
+
+def checked_noise(R: Array, slack: float) -> Array:
+    """`R`, or NaN if it is not a covariance."""
+    root = standard_deviations(R) if R.ndim == 1 else covariance_root(R, slack)
+    return jnp.where(jnp.any(jnp.isnan(root)), jnp.nan, R)
+
+
+def initial_spread(system: System) -> Spread:
+    """The spread of the first state."""
+    root = covariance_root(system.P0, system.slack)
+    if not system.diffuse:
+        return Spread(root)
+    return Spread(root, jnp.asarray(np.eye(len(root))[list(system.diffuse)], root.dtype))
+
+
+Quantities = dict[str, Any]
+"""Arrays by name: the fields of a `System`, and "y", "present" and "noise_root"."""
+
+Keep = Literal["nothing", "moments", "gains", "links"]
+
+TRANSITION = ("F", "Q", "b")
+"""The quantities whose entry `t + 1` belongs to step `t`."""
+
+
+def split_by_time(system: System, series: Series) -> tuple[Quantities, Quantities]:
+    """The quantities that every step shares, and those with a row for each step."""
+    length = len(series.y)
+    constants, rows = {}, series._asdict()
+    for name in ("H", "R", *TRANSITION):
+        quantity = getattr(system, name)
+        if not isinstance(quantity, PerStep):
+            constants[name] = quantity
+        elif name not in TRANSITION:
+            rows[name] = quantity.values[:length]
+        else:
+            # With no entry past the series, the last prediction is idle: any value serves.
+            values = quantity.values
+            idle = values[-1:] if len(values) > 1 else jnp.zeros_like(values)
+            rows[name] = jnp.concatenate([values[1:], idle])[:length]
+    return constants, rows
+
+
+class FilterPass(Recursion):
+    """The Kalman filter. `keep` says what it leaves behind at each step."""
+
+    constants: Quantities
+    slack: float = eqx.field(static=True)
+    keep: Keep = eqx.field(static=True)
+
+    def plan(self, slow: Spread, inputs: Quantities, earlier: None) -> tuple[Spread, StepPlan]:
+        """Update the spread, and predict it at the next step."""
+        now, link = self.constants | inputs, self.keep == "links"
+        R = checked_noise(now["R"], self.slack) if "R" in inputs else now["R"]
+        noise_root = covariance_root(now["Q"], self.slack) if "Q" in inputs else now["noise_root"]
+        filtered, gain, update_link = update_spread(slow, now["H"], R, now["present"], link=link)
+        predicted, predict_link = predict_spread(filtered, now["F"], noise_root, link=link)
+        if link:
+            return predicted, StepPlan(gain, None, slow, filtered, update_link, predict_link)
+        return predicted, StepPlan(gain, filtered.covariance() if self.keep == "moments" else None)
+
+    def apply(
+        self, plan: StepPlan, fast: Progress, inputs: Quantities, earlier: None
+    ) -> tuple[Progress, Any]:
+        """Update the mean, and predict it at the next step."""
+        now = self.constants | inputs
+        mean, innovations, term = update_mean(fast.mean, plan.gain, now["y"])
+        progress = Progress(predict_mean(mean, now["F"], now["b"]), fast.tally.add(term))
+        if self.keep == "nothing":
+            return progress, None
+        return progress, (mean, plan.cov if self.keep == "moments" else innovations)
+
+    def gauge(self, slow: Spread) -> tuple[Array, Array]:
+        """Each loading, against the standard deviation of its state."""
+
+        def scale(rows: Array) -> Array:
+            return lax.broadcast(lax.sqrt(total(rows * rows)), (len(rows),))
+
+        return slow.rows, Spread(*(None if rows is None else scale(rows) for rows in slow)).rows
+
+
+def _repeats(rows: Quantities) -> Bool[Array, " T"]:
+    same = [
+        jnp.all(values[1:] == values[:-1], axis=tuple(range(1, values.ndim)))
+        for name, values in rows.items()
+        if name not in ("y", "b")
+    ]
+    return jnp.pad(functools.reduce(jnp.logical_and, same), (1, 0))
+
+
+def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPass, Carry, Steps]:
+    """The arguments with which a driver runs the forward pass."""
+    constants, rows = split_by_time(system, series)
+    if "Q" in constants:
+        constants["noise_root"] = covariance_root(constants.pop("Q"), system.slack)
+    if "R" in constants:
+        constants["R"] = checked_noise(constants["R"], system.slack)
+    spread = initial_spread(system)
+
+    # A bad value spoils every result, even where the data would never meet it.
+    arrays = [x.ravel() for x in jax.tree.leaves((constants, system.m0, spread.root))]
+    valid = jnp.all(lax.is_finite(jnp.concatenate(arrays)))
+    spoil = jnp.where(valid, jnp.zeros((), system.m0.dtype), jnp.nan)
+
+    progress = Progress(system.m0 + spoil, Tally.start(spoil))
+    carry = Carry(Spread(spread.root + spoil, spread.flat), progress)
+    return FilterPass(constants, system.slack, keep), carry, Steps(rows, _repeats(rows))
+
+
+def predict_next(system: System, series: Series) -> tuple[Float[Array, " n"], Spread, Evidence]:
+    """The state one step past the series, and the evidence."""
+    (spread, progress), _ = run_forward(*set_up_filter(system, series, "nothing"))
+    return progress.mean, spread, progress.tally.evidence
+
+
+def filter_moments(
+    system: System, series: Series
+) -> tuple[Float[Array, "T n"], Float[Array, "T n n"], Evidence]:
+    """The filtered means and covariances, and the evidence."""
+    (_, progress), (means, covs) = run_forward(*set_up_filter(system, series, "moments"))
+    return means, covs, progress.tally.evidence

@@ -1,0 +1,208 @@
+"""The half of a Kalman step that does not depend on the observed values.
+
+The state is `mean + z @ root + delta @ flat`, with `z` standard normal and `delta`
+flat over the whole real line: the exact diffuse start of Durbin and Koopman (2012,
+chapter 5) in square-root form. Together `z` and `delta` are the state's sources.
+
+Sensors are taken one at a time, each by one reflection of the sources. A step can
+also report how the old sources depend on the new ones. Smoothing and sampling replay
+those links backwards, so they never invert a covariance.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from dynax.numerics.algebra import (
+    SMALL,
+    dot,
+    dot_without_residue,
+    epsilon,
+    gram,
+    indices,
+    sweep,
+    total,
+)
+from dynax.numerics.fusion import fused
+from dynax.numerics.roots import decorrelate, merge, reflect, rounding, standard_deviations
+
+
+class Spread(NamedTuple):
+    """How a Gaussian's variables load on its proper and its flat sources."""
+
+    root: Float[Array, "k n"]
+    flat: Float[Array, "q n"] | None = None
+
+    @property
+    def rows(self) -> Float[Array, "k+q n"]:
+        """The loadings on all sources."""
+        return self.root if self.flat is None else jnp.concatenate([self.root, self.flat])
+
+    def covariance(self) -> Float[Array, "n n"]:
+        """The covariance, infinite wherever a flat source reaches."""
+        return self.with_infinities(gram(self.root))
+
+    def with_infinities(self, finite: Float[Array, "n n"]) -> Float[Array, "n n"]:
+        """The covariance, given the part that is due to the proper sources."""
+        if self.flat is None:
+            return finite
+        reach = flat_product(self.flat.T, self.flat)
+        return jnp.where(reach == 0, finite, jnp.where(reach < 0, -jnp.inf, jnp.inf))
+
+
+class Gain(NamedTuple):
+    """All that the mean's half of an update needs; one row per decorrelated sensor."""
+
+    unmix: Float[Array, "m m"] | None
+    """The map that decorrelates the sensors, or None where `R` is diagonal."""
+    sensors: Float[Array, "m n"]
+    gains: Float[Array, "m n"]
+    precisions: Float[Array, " m"]
+    """Of each innovation: 0 if it is missing or diffuse, inf if it is singular."""
+    flat_variances: Float[Array, " m"] | None
+    """The coefficient of each innovation's infinite variance."""
+    log_normaliser: Float[Array, ""]
+
+
+class UpdateLink(NamedTuple):
+    """`sources before = innovations @ shift + sources after @ turn`."""
+
+    shift: Float[Array, "m before"]
+    turn: Float[Array, "after before"]
+
+
+class PredictLink(NamedTuple):
+    """`proper sources before = proper sources after @ kept + fresh normals @ lost`."""
+
+    kept: Float[Array, "n before"]
+    lost: Float[Array, "before before"]
+
+
+def _flat_tolerance(x: Array) -> float:
+    # Looser than rounding, as errors in flat rows are never damped. Ignoring a true
+    # loading this small is harmless, while trusting a false one is not.
+    return epsilon(x) ** (3 / 4)
+
+
+def flat_product(a: Array, b: Array) -> Array:
+    """A product with flat rows, in which cancelled terms are exact zeros."""
+    return dot_without_residue(a, b, _flat_tolerance(a))
+
+
+def _beside_identity(rows: Float[Array, "k n"]) -> Float[Array, "k n+k"]:
+    """Add each source as a variable of its own, to see what becomes of it."""
+    return jnp.concatenate([rows, jnp.eye(len(rows), dtype=rows.dtype)], axis=1)
+
+
+def predict_spread(
+    spread: Spread, F: Float[Array, "n n"], noise_root: Float[Array, "n n"], *, link: bool = False
+) -> tuple[Spread, PredictLink | None]:
+    """The spread of `F x + noise`, whose root is triangular like `noise_root`."""
+    n = len(F)
+    rows = dot(spread.root, F.T)
+    flat = None if spread.flat is None else flat_product(spread.flat, F.T)
+    if not link:
+        return Spread(merge(rows, noise_root)[0], flat), None
+    root, rest = merge(_beside_identity(rows), jnp.pad(noise_root, ((0, 0), (0, len(rows)))))
+    return Spread(root[:, :n], flat), PredictLink(root[:, n:], rest[:, n:])
+
+
+def _observe(
+    state: tuple[Spread, Array], sensor: tuple[Array, Array]
+) -> tuple[tuple[Spread, Array], tuple[Array, Array, Array | None]]:
+    """Condition on one scalar: its gain, its variance and its flat variance."""
+    (root, flat), spare = state
+    h, noise_sd = sensor
+    nothing = jnp.zeros_like(root[0])
+    loads = dot_without_residue(root[:, : len(h)], h, rounding(root))
+    seen = reflect(root, loads, nothing, noise_sd, rounding(root))
+    gain = seen.source * seen.inverse_sd
+    if flat is None:
+        return (Spread(seen.others), spare), (gain, seen.variance, None)
+
+    # A sensor that loads on a flat source fixes that source and tells nothing about
+    # its own proper noise, which stays on as a source in the next spare row.
+    flat_loads = flat_product(flat[:, : len(h)], h)
+    fixed = reflect(flat, flat_loads, nothing, nothing[0], _flat_tolerance(flat))
+    resolves = fixed.variance > 0
+    gain = jnp.where(resolves, fixed.source * fixed.inverse_sd, gain)
+    untold = seen.source - seen.variance * seen.inverse_sd * gain
+    root = jnp.where((resolves & (indices(len(root)) == spare))[:, None], untold, seen.others)
+    return (Spread(root, fixed.others), spare + resolves), (gain, seen.variance, fixed.variance)
+
+
+def _observe_each(
+    spread: Spread, sensors: Float[Array, "m n"], noise_sds: Float[Array, " m"]
+) -> tuple[Spread, tuple[Array, Array, Array | None]]:
+    spare = jnp.int32(len(spread.root))
+    if spread.flat is not None:
+        room = min(len(sensors), len(spread.flat))
+        spread = Spread(jnp.pad(spread.root, ((0, room), (0, 0))), spread.flat)
+    (spread, _), found = sweep(_observe, (spread, spare), (sensors, noise_sds))
+    return spread, found
+
+
+_observe_many = fused(_observe_each)
+
+
+def update_spread(
+    spread: Spread,
+    H: Float[Array, "m n"],
+    R: Float[Array, "m m"] | Float[Array, " m"],
+    present: Bool[Array, " m"],
+    *,
+    link: bool = False,
+) -> tuple[Spread, Gain, UpdateLink | None]:
+    """The spread once the present entries of `H x + noise` have been seen."""
+    n = H.shape[1]
+    sensors, unmix = jnp.where(present[:, None], H, 0), None
+    if R.ndim == 2:
+        unmix, R = decorrelate(R, present)
+        sensors = dot_without_residue(unmix, sensors, rounding(H))
+    noise_sds = jnp.where(present, standard_deviations(R), 0)
+    if link:
+        rows, k = _beside_identity(spread.rows), len(spread.root)
+        spread = Spread(rows[:k], None if spread.flat is None else rows[k:])
+
+    observe = _observe_each if max(H.shape) <= SMALL else _observe_many
+    spread, (gains, variances, flat_variances) = observe(spread, sensors, noise_sds)
+
+    precisions = jnp.where(present, 1 / jnp.where(present, variances, 1), 0)
+    if flat_variances is not None:
+        precisions = jnp.where(flat_variances > 0, 0, precisions)
+        variances = jnp.where(flat_variances > 0, flat_variances, variances)
+    logs = lax.log(jnp.where(variances == 0, 1, variances)) + math.log(2 * math.pi)
+    log_normaliser = -0.5 * total(jnp.where(present, logs, 0))
+
+    gain = Gain(unmix, sensors, gains[:, :n], precisions, flat_variances, log_normaliser)
+    after = Spread(spread.root[:, :n], None if spread.flat is None else spread.flat[:, :n])
+    return after, gain, UpdateLink(gains[:, n:], spread.rows[:, n:]) if link else None
+
+
+def predict_mean(
+    mean: Float[Array, " n"], F: Float[Array, "n n"], b: Float[Array, " n"] | None
+) -> Float[Array, " n"]:
+    """The mean of `F x + b`."""
+    return dot(F, mean) if b is None else dot(F, mean) + b
+
+
+def update_mean(
+    mean: Float[Array, " n"], gain: Gain, y: Float[Array, " m"]
+) -> tuple[Float[Array, " n"], Float[Array, " m"], Float[Array, ""]]:
+    """The updated mean, the sensors' innovations and the log-density of `y`.
+
+    `y` has its offset removed, and zeros where it is missing.
+    """
+
+    def observe(mean: Array, sensor: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        h, k, value = sensor
+        innovation = value - dot(h, mean)
+        return mean + k * innovation, innovation
+
+    y = y if gain.unmix is None else dot(gain.unmix, y)
+    mean, innovations = sweep(observe, mean, (gain.sensors, gain.gains, y))
+    misfit = dot(innovations * gain.precisions, innovations)
+    return mean, innovations, gain.log_normaliser - 0.5 * misfit

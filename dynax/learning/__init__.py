@@ -1,0 +1,1 @@
+"""Fitting a model's wrapped parameters to data."""

@@ -1,0 +1,1 @@
+"""What a model is: parameters and distributions, no algorithms."""

@@ -1,0 +1,1 @@
+"""Small-matrix algebra and loop drivers: the only code that knows about XLA."""

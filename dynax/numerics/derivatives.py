@@ -1,0 +1,61 @@
+"""Giving a tuned function the derivatives of a plain one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import PyTree
+
+Output = TypeVar("Output")
+
+
+def is_perturbed(tangent: Any) -> bool:
+    """Whether a tangent given to a `custom_jvp` rule can be other than zero."""
+    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+
+
+def perturbed_jvp(
+    function: Callable[..., Output], primals: Sequence[PyTree], tangents: Sequence[PyTree]
+) -> tuple[Output, Output]:
+    """`jax.jvp`, holding still the leaves whose tangents are symbolic zeros."""
+    leaves, structure = jax.tree.flatten(tuple(primals))
+    slopes = structure.flatten_up_to(tuple(tangents))
+    moving = [i for i, slope in enumerate(slopes) if is_perturbed(slope)]
+
+    def of_moving(*values: jax.Array) -> Output:
+        moved = dict(zip(moving, values, strict=True))
+        merged = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*structure.unflatten(merged))
+
+    return jax.jvp(of_moving, [leaves[i] for i in moving], [slopes[i] for i in moving])
+
+
+def with_derivatives_of(
+    plain: Callable[..., Output], tuned: Callable[..., Output]
+) -> Callable[..., Output]:
+    """A function with the values of `tuned` and, to any order, `plain`'s derivatives.
+
+    The two must be equal in exact arithmetic, and close over no traced values.
+    """
+
+    @jax.custom_jvp
+    def function(*args: PyTree) -> Output:
+        return tuned(*args)
+
+    def rule(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[Output, Output]:
+        return function(*primals), perturbed_jvp(plain, primals, tangents)[1]
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
+
+
+@jax.custom_jvp
+def pin(value: PyTree, expression: PyTree) -> PyTree:
+    """`value`, with the derivatives of `expression`, a less accurate formula for it."""
+    return value
+
+
+@pin.defjvp
+def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
+    return pin(*primals), tangents[1]

@@ -1,0 +1,127 @@
+"""Running a loop as one native kernel on the CPU.
+
+XLA's CPU runtime dispatches every operation of a loop body separately, which costs
+more than the arithmetic of a small filter step. A call that carries the attribute
+`xla_cpu_small_call` is compiled whole instead. The attribute is undocumented and is a
+compile error on a body that needs a library, so it is set here only: on the CPU, on
+bodies whose every operation is known to qualify, and out of reach of `vmap` and
+autodiff, which would change those operations.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jaxtyping import PyTree
+
+from dynax.numerics.algebra import LIBRARY_REDUCTION
+from dynax.numerics.derivatives import perturbed_jvp
+
+Output = TypeVar("Output")
+
+_INLINE_OPERATIONS = frozenset(
+    ["abs", "add", "and", "argmax", "broadcast_in_dim", "concatenate", "cond", "convert_element_type", "copy", "custom_jvp_call", "custom_vmap_call", "div", "dynamic_slice", "dynamic_update_slice", "eq", "ge", "gt", "integer_pow", "iota", "is_finite", "jit", "le", "log", "lt", "max", "min", "mul", "ne", "neg", "not", "optimization_barrier", "or", "pad", "platform_index", "rem", "reshape", "rev", "rsqrt", "scan", "select_n", "sign", "slice", "split", "sqrt", "squeeze", "stack", "stop_gradient", "sub", "transpose", "while", "xla_metadata_value"]
+)
+
+
+def _is_inline(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    shapes = [getattr(operand.aval, "shape", ()) for operand in equation.invars]
+    if name == "dot_general":
+        return min(map(len, shapes)) == 1
+    if name.startswith("reduce_"):
+        return math.prod(shapes[0]) < LIBRARY_REDUCTION
+    return name in _INLINE_OPERATIONS
+
+
+def _qualifies(part: Any) -> bool:
+    if isinstance(part, ClosedJaxpr | Jaxpr):
+        return all(
+            _is_inline(equation) and _qualifies(tuple(equation.params.values()))
+            for equation in part.eqns
+        )
+    return all(map(_qualifies, part)) if isinstance(part, tuple) else True
+
+
+def is_fusable(jitted: Any, *args: PyTree) -> bool:
+    """Whether a jitted function of these arguments can be part of one kernel."""
+    return _qualifies(jitted.trace(*args).jaxpr)
+
+
+def call_as_kernel(
+    function: Callable[..., Output], fixed: tuple[PyTree, ...], *state: PyTree
+) -> Output:
+    """`function(*fixed, *state)`, as one kernel if it qualifies; `state` is updated in place.
+
+    Only the `on_cpu` side of `by_platform` may call this.
+    """
+
+    # JAX 0.10 aborts on a marked call with an argument that XLA has optimised out of
+    # use. Returning the arguments, behind a barrier, keeps them all in use.
+    @jax.jit
+    def kernel(fixed: tuple[PyTree, ...], *state: PyTree) -> tuple[Output, PyTree]:
+        return function(*fixed, *state), fixed
+
+    output = kernel(fixed, *state)
+    if not is_fusable(kernel, fixed, *state):
+        return output[0]
+    marked = jax.tree.map(
+        lambda leaf: set_xla_metadata(leaf, xla_cpu_small_call="true", inlineable="false"),
+        output,
+    )
+    return lax.optimization_barrier(marked)[0]
+
+
+def _one_at_a_time(
+    function: Callable[..., Output], batched: Sequence[PyTree], *args: PyTree
+) -> Output:
+    leaves, structure = jax.tree.flatten(args)
+    varies = jax.tree.leaves(batched)
+
+    def member(rows: list[jax.Array | None]) -> Output:
+        merged = [leaf if row is None else row for row, leaf in zip(rows, leaves, strict=True)]
+        return function(*structure.unflatten(merged))
+
+    return lax.map(member, [x if v else None for x, v in zip(leaves, varies, strict=True)])
+
+
+def by_platform(
+    plain: Callable[..., Output], on_cpu: Callable[..., Output]
+) -> Callable[..., Output]:
+    """One function from two equal ones, which must close over no traced values.
+
+    The CPU runs `on_cpu`, and a batch as a loop over it. Accelerators and autodiff
+    use `plain`.
+    """
+    portable, tuned = jax.jit(plain), jax.jit(on_cpu)
+
+    @custom_vmap
+    def kernel(*args: PyTree) -> Output:
+        return lax.platform_dependent(*args, cpu=tuned, default=portable)
+
+    @kernel.def_vmap
+    def _batched(size: int, batched: list[PyTree], *args: PyTree) -> tuple[Output, PyTree]:
+        axes = jax.tree.map(lambda varies: 0 if varies else None, tuple(batched))
+        output = lax.platform_dependent(
+            *args,
+            cpu=lambda *a: _one_at_a_time(kernel, batched, *a),
+            default=jax.vmap(portable, in_axes=axes, axis_size=size),
+        )
+        return output, jax.tree.map(lambda _: True, output)
+
+    @jax.custom_jvp
+    def function(*args: PyTree) -> Output:
+        return kernel(*args)
+
+    function.defjvp(lambda p, t: perturbed_jvp(portable, p, t), symbolic_zeros=True)
+    return function
+
+
+def fused(function: Callable[..., Output]) -> Callable[..., Output]:
+    """`function`, compiled to one kernel where it runs on the CPU and qualifies."""
+    return by_platform(function, lambda *args: call_as_kernel(function, args))

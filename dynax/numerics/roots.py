@@ -1,0 +1,178 @@
+"""Square roots of covariances, and the reflections that change them.
+
+A root of a covariance `P` is any matrix with `root.T @ root == P`. Each row is an
+independent standard normal source and each column a variable that loads on the
+sources. Mixing the rows by an orthogonal matrix leaves `P` as it is, and is all that
+a square-root filter ever does.
+
+Reflections pivot on the largest entry (Powell and Reid 1969), which keeps small rows
+accurate beside large ones: a prior variance of 1e10 does not wipe out a noise
+variance of 1e-6, even in float32.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from dynax.numerics.algebra import (
+    SMALL,
+    diagonal,
+    dot,
+    drop_residue,
+    epsilon,
+    indices,
+    outer,
+    sweep,
+    take,
+    total,
+)
+from dynax.numerics.fusion import fused
+
+_SAFE_PIVOT = 1e-2
+"""Cholesky is used where each variable keeps this share of its variance as its own."""
+
+
+class Reflection(NamedTuple):
+    """A root rearranged so that one scalar loads on a single source."""
+
+    source: Float[Array, " v"]
+    """The row of the source that is the standardised scalar."""
+    others: Float[Array, "k v"]
+    """The rows independent of the scalar: a root of the conditional covariance."""
+    variance: Float[Array, ""]
+    """The scalar's variance, exactly 0 if it is too small to square accurately."""
+    inverse_sd: Float[Array, ""]
+    """One over the scalar's standard deviation, or 0 where that is 0."""
+
+
+def rounding(x: Array) -> float:
+    """The relative size below which a difference is taken to be rounding."""
+    return 8 * epsilon(x)
+
+
+def reflect(
+    rows: Float[Array, "k v"],
+    loads: Float[Array, " k"],
+    extra_row: Float[Array, " v"],
+    extra_load: Float[Array, ""],
+    tolerance: float,
+) -> Reflection:
+    """Gather into one source a scalar that loads on `rows` and one extra row."""
+    rows = lax.concatenate([extra_row[None], rows], 0)
+    loads = lax.concatenate([extra_load[None], loads], 0)
+    variance = total(loads * loads)
+    # Below this some squares underflow, and the reflection is no longer orthogonal.
+    active = ~(variance < float(jnp.finfo(rows.dtype).tiny) / epsilon(rows))
+    sd = lax.sqrt(jnp.where(active, variance, 1))
+    pivot = lax.argmax(lax.abs(loads), 0, np.int32)
+    pivot_load = take(loads, pivot)
+
+    covariance = dot(loads, rows)
+    normal = covariance + jnp.where(pivot_load < 0, -sd, sd) * take(rows, pivot)
+    normal *= jnp.where(active, 1 / (sd * (sd + lax.abs(pivot_load))), 0)
+    rows = drop_residue(rows - outer(loads, normal), rows, tolerance)
+
+    # The pivot's row has left as the new source, and the extra row takes its place.
+    vacated = (indices(len(rows) - 1) + 1 == pivot) & active
+    inverse_sd = jnp.where(active, 1 / sd, 0)
+    return Reflection(
+        source=jnp.where(active, covariance * inverse_sd, extra_row),
+        others=jnp.where(vacated[:, None], rows[:1], rows[1:]),
+        variance=jnp.where(active, variance, 0),
+        inverse_sd=inverse_sd,
+    )
+
+
+def _merge_by_reflections(
+    rows: Float[Array, "k v"], triangle: Float[Array, "n v"]
+) -> tuple[Float[Array, "n v"], Float[Array, "k v"]]:
+    columns = indices(rows.shape[1])
+
+    def eliminate(rows: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        j, joining = step
+        loads = take(rows, j, axis=1)
+        done = reflect(rows, loads, joining, take(joining, j), rounding(rows))
+        return done.others, jnp.where(columns >= j, done.source, 0)
+
+    rest, triangle = sweep(eliminate, rows, (indices(len(triangle)), triangle))
+    return triangle, rest
+
+
+def merge(
+    rows: Float[Array, "k v"], triangle: Float[Array, "n v"]
+) -> tuple[Float[Array, "n v"], Float[Array, "k v"]]:
+    """Mix `rows` into an upper-triangular root of the first n variables.
+
+    Returns the new triangle, whose diagonal is not negative, and the remaining rows,
+    in which only the columns past n mean anything.
+    """
+    if len(triangle) <= SMALL:
+        return _merge_by_reflections(rows, triangle)
+    return fused(_merge_by_reflections)(rows, triangle)
+
+
+def triangular_root(rows: Float[Array, "k n"]) -> Float[Array, "n n"]:
+    """The upper-triangular root with the same covariance as `rows`."""
+    size = rows.shape[1]
+    return merge(rows, jnp.zeros((size, size), rows.dtype))[0]
+
+
+def covariance_root(
+    cov: Float[Array, "n n"] | Float[Array, " n"], slack: float
+) -> Float[Array, "n n"]:
+    """The triangular root of a covariance that may be singular, or of its diagonal.
+
+    It is NaN if `cov` is asymmetric or indefinite by more than `slack`, measured in
+    correlations.
+    """
+    if cov.ndim == 1:
+        return jnp.diag(standard_deviations(cov))
+    variances = diagonal(cov)
+    sd = standard_deviations(variances)
+    floor = len(cov) * rounding(cov) / 4
+
+    def eliminate(rest: Array, _: Array) -> tuple[Array, Array]:
+        share = diagonal(rest) / jnp.where(variances > 0, variances, 1)
+        pivot = lax.argmax(share, 0, np.int32)
+        row, active = take(rest, pivot), take(share, pivot) > floor
+        row = jnp.where(active, row * lax.rsqrt(jnp.where(active, take(row, pivot), 1)), 0)
+        return rest - outer(row, row), row
+
+    rest, rows = sweep(eliminate, cov, indices(len(cov)))
+    valid = jnp.all(lax.abs(rest) <= slack * outer(sd, sd))
+    return jnp.where(valid, triangular_root(rows), jnp.nan)
+
+
+def standard_deviations(variances: Float[Array, " *n"]) -> Float[Array, " *n"]:
+    """Square roots that are NaN for a bad variance, with a finite derivative at 0."""
+    zero = variances == 0
+    sd = jnp.where(zero, 0, lax.sqrt(jnp.where(zero, 1, variances)))
+    return jnp.where(lax.is_finite(variances), sd, jnp.nan)
+
+
+def decorrelate(
+    cov: Float[Array, "m m"], present: Bool[Array, " m"]
+) -> tuple[Float[Array, "m m"], Float[Array, " m"]]:
+    """A unit lower-triangular map that makes the present variables independent.
+
+    Returns the map and the variances after it. Absent variables pass unchanged.
+    """
+    size = len(cov)
+    floor = size * rounding(cov) / 4 * diagonal(cov)
+    cov = jnp.where(present[:, None] & present[None, :], cov, 0)
+
+    def eliminate(table: Array, step: tuple[Int[Array, ""], Array]) -> tuple[Array, Array]:
+        j, least = step
+        row = take(table, j)
+        variance = take(row, j)
+        active = ~(variance <= least)
+        below = active & (indices(size) > j)
+        weights = jnp.where(below, row[:size] / jnp.where(active, variance, 1), 0)
+        return table - outer(weights, row), jnp.where(active, variance, 0)
+
+    table = jnp.concatenate([cov, jnp.eye(size, dtype=cov.dtype)], axis=1)
+    table, variances = sweep(eliminate, table, (indices(size), floor))
+    return table[:, size:], variances
