@@ -91,3 +91,9 @@ def as_array(value: Any, name: str) -> AnyArray:
     if array.dtype.kind in "OUT":
         return _from_objects(array, name)
     return np.asarray(array.astype(_float_type(array.dtype, name)).filled(np.nan))
+
+
+def as_own_array(value: Any, name: str) -> AnyArray:
+    """`as_array`, copied so that the caller's later changes to `value` do not reach it."""
+    array = as_array(value, name)
+    return array.copy() if isinstance(array, np.ndarray) else array

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from dynax.core.errors import InputError
@@ -50,3 +51,10 @@ def check_count(count: Any, name: str) -> int:
     if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
         raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
     return int(count)
+
+
+def check_key(key: Any) -> Any:
+    """`key`, which must be a JAX random key."""
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise InputError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}.")
+    return key

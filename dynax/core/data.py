@@ -18,15 +18,15 @@ class Data(NamedTuple):
     inputs: PyTree | None = None
 
 
-def _as_input(value: Any) -> Any:
+def _as_input(value: Any, name: str) -> Any:
     # Whole numbers stay whole, so that a function of `u` can index with them.
     whole = isinstance(value, jax.Array) or type(value) is np.ndarray
-    return value if whole and value.dtype.kind in "biu" else as_array(value, "inputs")
+    return value if whole and value.dtype.kind in "biu" else as_array(value, name)
 
 
-def as_input_tree(inputs: Any) -> PyTree | None:
+def as_input_tree(inputs: Any, name: str = "inputs") -> PyTree | None:
     """An array, or a dict or named tuple of arrays. A list is one array."""
-    return jax.tree.map(_as_input, inputs, is_leaf=lambda node: type(node) in (list, tuple))
+    return jax.tree.map(lambda leaf: _as_input(leaf, name), inputs, is_leaf=lambda node: type(node) in (list, tuple))
 
 
 def as_inputs(inputs: Any, length: int, reason: str) -> PyTree | None:

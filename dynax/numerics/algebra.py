@@ -14,6 +14,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
+from dynax.numerics.derivatives import pin
+
 SMALL = 12
 """Up to this many rows, elementwise code beats library calls."""
 
@@ -58,12 +60,22 @@ def gram(rows: Float[Array, "k n"]) -> Float[Array, "n n"]:
     return dot(rows.T, rows)
 
 
+def sandwich(A: Float[Array, "m n"], P: Float[Array, "n n"]) -> Float[Array, "m m"]:
+    """`A @ P @ A.T`."""
+    return dot(dot(A, P), A.T)
+
+
+def as_matrix(cov: Float[Array, "n n"] | Float[Array, " n"]) -> Float[Array, "n n"]:
+    """A covariance in full, given it or its diagonal."""
+    return jnp.diag(cov) if cov.ndim == 1 else cov
+
+
 def diagonal(matrix: Float[Array, "n n"]) -> Float[Array, " n"]:
     """The diagonal, as a strided slice: `jnp.diagonal` is a gather, which cannot fuse."""
     return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
-def take(x: Shaped[Array, "..."], index: Int[Array, ""], axis: int = 0) -> Array:
+def take(x: Shaped[Array, "..."], index: Int[Array, ""] | int, axis: int = 0) -> Array:
     """One slice of `x`; an index out of range takes the nearest end."""
     return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
 
@@ -94,7 +106,7 @@ def sweep(
 
 def drop_residue(value: Array, terms: Array, tolerance: float) -> Array:
     """Zero where `value` is only the rounding left by cancelling `terms`."""
-    return jnp.where(lax.abs(value) <= tolerance * lax.abs(terms), 0, value)
+    return pin(jnp.where(lax.abs(value) <= tolerance * lax.abs(terms), 0, value), value)
 
 
 def dot_without_residue(a: Array, b: Array, tolerance: float) -> Array:

@@ -24,9 +24,13 @@ from dynax.numerics.derivatives import perturbed_jvp
 
 Output = TypeVar("Output")
 
-_INLINE_OPERATIONS = frozenset(
-    ["abs", "add", "and", "argmax", "broadcast_in_dim", "concatenate", "cond", "convert_element_type", "copy", "custom_jvp_call", "custom_vmap_call", "div", "dynamic_slice", "dynamic_update_slice", "eq", "ge", "gt", "integer_pow", "iota", "is_finite", "jit", "le", "log", "lt", "max", "min", "mul", "ne", "neg", "not", "optimization_barrier", "or", "pad", "platform_index", "rem", "reshape", "rev", "rsqrt", "scan", "select_n", "sign", "slice", "split", "sqrt", "squeeze", "stack", "stop_gradient", "sub", "transpose", "while", "xla_metadata_value"]
-)
+_INLINE_OPERATIONS = """
+    abs add and argmax broadcast_in_dim concatenate cond convert_element_type copy
+    custom_jvp_call custom_vmap_call div dynamic_slice dynamic_update_slice eq ge gt
+    integer_pow iota is_finite jit le log lt max min mul ne neg not optimization_barrier
+    or pad platform_index rem reshape rev rsqrt scan select_n sign slice split sqrt squeeze
+    stack stop_gradient sub transpose while xla_metadata_value
+""".split()  # noqa: SIM905
 
 
 def _is_inline(equation: JaxprEqn) -> bool:

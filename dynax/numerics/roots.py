@@ -31,8 +31,6 @@ from dynax.numerics.algebra import (
 )
 from dynax.numerics.fusion import fused
 
-_SAFE_PIVOT = 1e-2
-"""Cholesky is used where each variable keeps this share of its variance as its own."""
 
 
 class Reflection(NamedTuple):
@@ -144,6 +142,12 @@ def covariance_root(
     rest, rows = sweep(eliminate, cov, indices(len(cov)))
     valid = jnp.all(lax.abs(rest) <= slack * outer(sd, sd))
     return jnp.where(valid, triangular_root(rows), jnp.nan)
+
+
+def checked_covariance(cov: Array, slack: float) -> Array:
+    """`cov`, or NaN if it is not a covariance or the diagonal of one."""
+    root = standard_deviations(cov) if cov.ndim == 1 else covariance_root(cov, slack)
+    return jnp.where(jnp.any(jnp.isnan(root)), jnp.nan, cov)
 
 
 def standard_deviations(variances: Float[Array, " *n"]) -> Float[Array, " *n"]:

@@ -14,7 +14,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from dynax.core.system import System
+from dynax.core.results import Moments
+from dynax.inference.gaussian.belief import Belief
+from dynax.core.system import Affine, System
 from dynax.core.time_variation import PerStep
 from dynax.inference.evidence import Evidence, Tally
 from dynax.inference.gaussian.spread import (
@@ -22,7 +24,7 @@ from dynax.inference.gaussian.spread import (
     PredictLink,
     Spread,
     UpdateLink,
-    predict_mean,
+    initial_spread,
     predict_spread,
     update_mean,
     update_spread,
@@ -30,7 +32,7 @@ from dynax.inference.gaussian.spread import (
 from dynax.numerics.algebra import total
 from dynax.numerics.forward import run_forward
 from dynax.numerics.recursion import Carry, Recursion, Steps
-from dynax.numerics.roots import covariance_root, standard_deviations
+from dynax.numerics.roots import checked_covariance, covariance_root
 
 
 class Series(NamedTuple):
@@ -65,20 +67,6 @@ class StepPlan(NamedTuple):
     filtered: Spread | None = None
     update_link: UpdateLink | None = None
     predict_link: PredictLink | None = None
-
-
-def checked_noise(R: Array, slack: float) -> Array:
-    """`R`, or NaN if it is not a covariance."""
-    root = standard_deviations(R) if R.ndim == 1 else covariance_root(R, slack)
-    return jnp.where(jnp.any(jnp.isnan(root)), jnp.nan, R)
-
-
-def initial_spread(system: System) -> Spread:
-    """The spread of the first state."""
-    root = covariance_root(system.P0, system.slack)
-    if not system.diffuse:
-        return Spread(root)
-    return Spread(root, jnp.asarray(np.eye(len(root))[list(system.diffuse)], root.dtype))
 
 
 Quantities = dict[str, Any]
@@ -118,7 +106,7 @@ class FilterPass(Recursion):
     def plan(self, slow: Spread, inputs: Quantities, earlier: None) -> tuple[Spread, StepPlan]:
         """Update the spread, and predict it at the next step."""
         now, link = self.constants | inputs, self.keep == "links"
-        R = checked_noise(now["R"], self.slack) if "R" in inputs else now["R"]
+        R = checked_covariance(now["R"], self.slack) if "R" in inputs else now["R"]
         noise_root = covariance_root(now["Q"], self.slack) if "Q" in inputs else now["noise_root"]
         filtered, gain, update_link = update_spread(slow, now["H"], R, now["present"], link=link)
         predicted, predict_link = predict_spread(filtered, now["F"], noise_root, link=link)
@@ -132,7 +120,7 @@ class FilterPass(Recursion):
         """Update the mean, and predict it at the next step."""
         now = self.constants | inputs
         mean, innovations, term = update_mean(fast.mean, plan.gain, now["y"])
-        progress = Progress(predict_mean(mean, now["F"], now["b"]), fast.tally.add(term))
+        progress = Progress(Affine(now["F"], None, now["b"]).mean(mean), fast.tally.add(term))
         if self.keep == "nothing":
             return progress, None
         return progress, (mean, plan.cov if self.keep == "moments" else innovations)
@@ -161,8 +149,8 @@ def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPas
     if "Q" in constants:
         constants["noise_root"] = covariance_root(constants.pop("Q"), system.slack)
     if "R" in constants:
-        constants["R"] = checked_noise(constants["R"], system.slack)
-    spread = initial_spread(system)
+        constants["R"] = checked_covariance(constants["R"], system.slack)
+    spread = initial_spread(system.prior, system.slack)
 
     # A bad value spoils every result, even where the data would never meet it.
     arrays = [x.ravel() for x in jax.tree.leaves((constants, system.m0, spread.root))]
@@ -174,15 +162,13 @@ def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPas
     return FilterPass(constants, system.slack, keep), carry, Steps(rows, _repeats(rows))
 
 
-def predict_next(system: System, series: Series) -> tuple[Float[Array, " n"], Spread, Evidence]:
+def predict_next(system: System, series: Series) -> tuple[Belief, Evidence]:
     """The state one step past the series, and the evidence."""
     (spread, progress), _ = run_forward(*set_up_filter(system, series, "nothing"))
-    return progress.mean, spread, progress.tally.evidence
+    return Belief.of(progress.mean, spread), progress.tally.evidence
 
 
-def filter_moments(
-    system: System, series: Series
-) -> tuple[Float[Array, "T n"], Float[Array, "T n n"], Evidence]:
+def filter_moments(system: System, series: Series) -> tuple[Moments, Evidence]:
     """The filtered means and covariances, and the evidence."""
     (_, progress), (means, covs) = run_forward(*set_up_filter(system, series, "moments"))
-    return means, covs, progress.tally.evidence
+    return Moments(means, covs), progress.tally.evidence

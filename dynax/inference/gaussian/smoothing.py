@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from dynax.core.results import Moments
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.filtering import Series, StepPlan, set_up_filter
@@ -107,16 +108,14 @@ class SamplePass(Recursion):
         return values, lax.abs(values)
 
 
-def smooth_moments(
-    system: System, series: Series
-) -> tuple[Float[Array, "T n"], Float[Array, "T n n"], Evidence]:
+def smooth_moments(system: System, series: Series) -> tuple[Moments, Evidence]:
     """The smoothed means and covariances, and the evidence."""
     forward, first, steps = set_up_filter(system, series, "links")
     n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
     root = jnp.diag(jnp.pad(jnp.ones(n, dtype), (0, q)))
     last = Carry(Spread(root, jnp.eye(q, dtype=dtype) if q else None), jnp.zeros(n + q, dtype))
     trip = run_round_trip(forward, first, SmoothPass(), last, steps)
-    return *trip.outputs, trip.forward.fast.tally.evidence
+    return Moments(*trip.outputs), trip.forward.fast.tally.evidence
 
 
 def sample_paths(

@@ -13,9 +13,12 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from dynax.core.arrays import AnyArray
+from dynax.core.system import Prior
 from dynax.numerics.algebra import (
     SMALL,
     dot,
@@ -27,7 +30,7 @@ from dynax.numerics.algebra import (
     total,
 )
 from dynax.numerics.fusion import fused
-from dynax.numerics.roots import decorrelate, merge, reflect, rounding, standard_deviations
+from dynax.numerics.roots import covariance_root, decorrelate, merge, reflect, rounding, standard_deviations
 
 
 class Spread(NamedTuple):
@@ -43,14 +46,19 @@ class Spread(NamedTuple):
 
     def covariance(self) -> Float[Array, "n n"]:
         """The covariance, infinite wherever a flat source reaches."""
-        return self.with_infinities(gram(self.root))
+        return with_infinities(*self.parts())
 
-    def with_infinities(self, finite: Float[Array, "n n"]) -> Float[Array, "n n"]:
-        """The covariance, given the part that is due to the proper sources."""
-        if self.flat is None:
-            return finite
-        reach = flat_product(self.flat.T, self.flat)
-        return jnp.where(reach == 0, finite, jnp.where(reach < 0, -jnp.inf, jnp.inf))
+    def parts(self) -> tuple[Float[Array, "n n"], Float[Array, "n n"] | None]:
+        """The covariance's finite part, and the coefficient of its infinite part."""
+        return gram(self.root), None if self.flat is None else flat_product(self.flat.T, self.flat)
+
+
+def with_infinities(finite: AnyArray, infinite: AnyArray | None) -> AnyArray:
+    """The limit of `finite + k * infinite` for large k, in NumPy or in JAX."""
+    if infinite is None:
+        return finite
+    where = finite.__array_namespace__().where
+    return where(infinite > 0, math.inf, where(infinite < 0, -math.inf, finite))
 
 
 class Gain(NamedTuple):
@@ -95,6 +103,14 @@ def flat_product(a: Array, b: Array) -> Array:
 def _beside_identity(rows: Float[Array, "k n"]) -> Float[Array, "k n+k"]:
     """Add each source as a variable of its own, to see what becomes of it."""
     return jnp.concatenate([rows, jnp.eye(len(rows), dtype=rows.dtype)], axis=1)
+
+
+def initial_spread(prior: Prior, slack: float) -> Spread:
+    """The spread of the first state."""
+    root = covariance_root(prior.cov, slack)
+    if not prior.diffuse:
+        return Spread(root)
+    return Spread(root, jnp.asarray(np.eye(len(root))[list(prior.diffuse)], root.dtype))
 
 
 def predict_spread(
@@ -180,13 +196,6 @@ def update_spread(
     gain = Gain(unmix, sensors, gains[:, :n], precisions, flat_variances, log_normaliser)
     after = Spread(spread.root[:, :n], None if spread.flat is None else spread.flat[:, :n])
     return after, gain, UpdateLink(gains[:, n:], spread.rows[:, n:]) if link else None
-
-
-def predict_mean(
-    mean: Float[Array, " n"], F: Float[Array, "n n"], b: Float[Array, " n"] | None
-) -> Float[Array, " n"]:
-    """The mean of `F x + b`."""
-    return dot(F, mean) if b is None else dot(F, mean) + b
 
 
 def update_mean(

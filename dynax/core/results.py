@@ -1,0 +1,49 @@
+"""What the verbs return. Arrays are NumPy's if the data were, and JAX's otherwise."""
+
+from statistics import NormalDist
+
+import equinox as eqx
+
+from dynax.core.arrays import AnyArray
+from dynax.core.errors import InputError
+
+
+class Summaries:
+    """What follows from a Gaussian's `mean` (..., n) and `cov` (..., n, n)."""
+
+    mean: AnyArray
+    cov: AnyArray
+
+    @property
+    def std(self) -> AnyArray:
+        """The standard deviations, shaped like `mean`."""
+        return self.cov.diagonal(axis1=-2, axis2=-1) ** 0.5
+
+    def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
+        """The lower and upper ends of each entry's central interval of probability `level`."""
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        half_width = NormalDist().inv_cdf(0.5 + level / 2) * self.std
+        return self.mean - half_width, self.mean + half_width
+
+
+class Moments(eqx.Module, Summaries):
+    """A `mean` (T, n) and `cov` (T, n, n) for each step.
+
+    A variance is infinite for as long as the data leave a diffuse state undetermined.
+    """
+
+    mean: AnyArray
+    cov: AnyArray
+
+
+class Posterior(Moments):
+    """The states' moments given the data, and the data's `log_likelihood`."""
+
+    log_likelihood: AnyArray
+
+
+class Forecast(Moments):
+    """The moments of future observations, and of the future `states` behind them."""
+
+    states: Moments

@@ -1,0 +1,45 @@
+"""Finding out why a concrete result is not finite."""
+
+import math
+
+import jax
+import numpy as np
+import paramax
+from jaxtyping import PyTree
+
+from dynax.core.arrays import is_traced
+from dynax.core.checks import check_observations
+from dynax.core.data import Data
+from dynax.core.errors import InferenceError
+from dynax.core.precision import Precision
+from dynax.inference.evidence import Evidence
+from dynax.models.base import StateSpaceModel
+
+
+def explain_failure(
+    model: StateSpaceModel, data: Data, evidence: Evidence, first_step: int = 0
+) -> None:
+    """Raise an error that names the cause, unless the evidence is finite or is traced.
+
+    Looking only once something has gone wrong keeps the checks off the fast path.
+    """
+    if is_traced(evidence.log_likelihood) or math.isfinite(evidence.log_likelihood):
+        return
+    check_observations(np.asarray(data.y), first_step)
+    with Precision.of(data.y).scope():
+        paramax.unwrap(model).check_values(data.inputs, first_step)
+    raise InferenceError(
+        f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "
+        "innovation covariance is singular there, so that the model leaves no room for noise "
+        f"in some observed value, or a number has overflowed {data.y.dtype}."
+    )
+
+
+def explain_nan(model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str) -> None:
+    """Raise if a concrete result, whose leaves lead with time, holds NaN."""
+    for leaf in () if is_traced(result) else jax.tree.leaves(result):
+        if (bad := np.isnan(np.asarray(leaf))).any():
+            with Precision.of(result).scope():
+                paramax.unwrap(model).check_values(inputs)
+            step = first_step + np.argwhere(bad)[0, 0]
+            raise InferenceError(f"{what} is NaN at step {step}: a value is invalid or overflowed.")

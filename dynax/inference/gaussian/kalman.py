@@ -1,0 +1,171 @@
+"""The Kalman filter and Rauch-Tung-Striebel smoother, in square-root form."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import paramax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax.core.arrays import AnyArray, as_array, is_traced
+from dynax.core.data import Data, as_input_tree
+from dynax.core.errors import InputError
+from dynax.core.precision import Precision
+from dynax.core.results import Moments, Summaries
+from dynax.core.system import Affine, System
+from dynax.core.time_variation import at_step, per_step_shapes
+from dynax.inference.evidence import Evidence
+from dynax.inference.failures import explain_failure
+from dynax.inference.gaussian import belief, derivatives
+from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.filtering import Series
+from dynax.inference.gaussian.smoothing import sample_paths
+from dynax.inference.method import Method
+from dynax.models.base import StateSpaceModel
+from dynax.models.equations import EMISSION, TRANSITION, Equation
+from dynax.models.linear_gaussian import LinearGaussian
+
+
+class KalmanState(eqx.Module, Summaries):
+    """What is known of the state at one `step`: `mean`, `cov`, `std` and `interval`."""
+
+    belief: Belief
+    step: AnyArray
+
+    @property
+    def mean(self) -> AnyArray:
+        """The mean, (n,)."""
+        return self.belief.mean
+
+    @property
+    def cov(self) -> AnyArray:
+        """The covariance, (n, n)."""
+        return self.belief.cov
+
+
+def _linear(model: StateSpaceModel) -> LinearGaussian:
+    model = paramax.unwrap(model)
+    if not isinstance(model, LinearGaussian):
+        raise InputError(f"Kalman needs a LinearGaussian model, not a {type(model).__name__}.")
+    return model
+
+
+def _check_sensors(y: Array, H: Any) -> None:
+    shape = jax.tree.leaves(H)[0].shape[-2:]
+    if y.shape[-1] != shape[0]:
+        raise InputError(
+            f"y has shape {y.shape}, but H has shape {shape}, so y needs {shape[0]} per step."
+        )
+
+
+def _arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
+    system = _linear(model).system(data.inputs, data.y.dtype)
+    _check_sensors(data.y, system.H)
+    return system, Series.of(data.y, system.d)
+
+
+def _one_step(
+    model: StateSpaceModel, equation: Equation, state: KalmanState, u: PyTree | None
+) -> tuple[Affine, float]:
+    """An equation's arrays at the state's step, NaN past the last `per_step` entry."""
+    model, dtype = _linear(model), state.mean.dtype
+    step = at_step(model, state.step).one_step(equation, u, dtype)
+    for _, shape in per_step_shapes(model):
+        step = step._replace(matrix=jnp.where(state.step < shape[0], step.matrix, jnp.nan))
+    if step.matrix.shape[1:] != state.mean.shape:
+        raise InputError(
+            f"state has shape {state.mean.shape}, but {equation.matrix} has {step.matrix.shape}."
+        )
+    return step, model.slack(dtype)
+
+
+def _init(model: StateSpaceModel, like: Array) -> KalmanState:
+    model = _linear(model)
+    return KalmanState(belief.start(model.prior(like.dtype), model.slack(like.dtype)), jnp.int32(0))
+
+
+def _predict(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
+    state = KalmanState(state.belief, state.step + 1)
+    return KalmanState(belief.predict(state.belief, *_one_step(model, TRANSITION, state, u)), state.step)
+
+
+def _update(
+    model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
+) -> tuple[KalmanState, Float[Array, ""]]:
+    (H, R, d), slack = _one_step(model, EMISSION, state, u)
+    _check_sensors(y, H)
+    (y,), (present,) = Series.of(y[None].astype(H.dtype), d)
+    updated, log_density, _ = belief.update(state.belief, H, R, y, present, slack)
+    sound = jnp.all(jnp.isfinite(updated.mean)) & jnp.all(jnp.isfinite(updated.finite))
+    return KalmanState(updated, state.step), jnp.where(sound, log_density, jnp.nan)
+
+
+def _observe(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
+    seen = belief.observe(state.belief, *_one_step(model, EMISSION, state, u))
+    return Moments(seen.mean, seen.cov)
+
+
+class Kalman(Method):
+    """Exact inference in a `LinearGaussian` model, and its default method.
+
+    Its steps take data as the verbs do, and compute in the precision of the state, which
+    `init` takes from the model.
+    """
+
+    def init(self, model: StateSpaceModel) -> KalmanState:
+        """The state at the first step, before its observation."""
+        precision = Precision.of(model)
+        return precision.run(_init, model, precision.dtype.type(0))
+
+    def predict(
+        self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
+    ) -> KalmanState:
+        """The state one step later, where the input is `u`."""
+        for name, shape in () if is_traced(state.step) else per_step_shapes(model):
+            if state.step + 1 >= shape[0]:
+                raise InputError(f"{name} has no per_step entry for step {state.step + 1}.")
+        return Precision.of(state).run(_predict, model, state, as_input_tree(u))
+
+    def update(
+        self, model: StateSpaceModel, state: KalmanState, y: Any, u: PyTree | None = None
+    ) -> tuple[KalmanState, Float[Array, ""]]:
+        """The state once `y` is seen, and the log-density of `y` given all before it."""
+        y, u = as_array(y, "y"), as_input_tree(u)
+        if y.ndim > 1:
+            raise InputError(f"y has shape {y.shape}, but update takes one step's (m,).")
+        y = y.reshape(-1)
+        updated, log_density = Precision.of(state).run(_update, model, state, y, u)
+        if not is_traced(log_density) and not abs(log_density) < float("inf"):
+            seen = jax.tree.map(lambda leaf: leaf[None], Data(y, u))
+            explain_failure(model, seen, Evidence(log_density, 0), int(state.step))
+        return updated, log_density
+
+    def observe(
+        self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
+    ) -> Moments:
+        """The moments of the observation at the state's step."""
+        return Precision.of(state).run(_observe, model, state, as_input_tree(u))
+
+    def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
+        """The log-likelihood."""
+        return derivatives.evidence(*_arrays(model, data))
+
+    def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
+        """Each state given the observations up to its step."""
+        return derivatives.filter_moments(*_arrays(model, data))
+
+    def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
+        """The state one step past the data, whose inputs reach that far."""
+        predicted, evidence = derivatives.predict_next(*_arrays(model, data))
+        return KalmanState(predicted, jnp.int32(len(data.y))), evidence
+
+    def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
+        """Each state given all the observations."""
+        return derivatives.smooth_moments(*_arrays(model, data))
+
+    def sample_posterior(
+        self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
+    ) -> tuple[Float[Array, "count T n"], Evidence]:
+        """Draws of the whole state path given all the observations."""
+        return sample_paths(*_arrays(model, data), key, count)

@@ -1,0 +1,62 @@
+"""Models that are functions of a few named parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import paramax
+from jaxtyping import PyTree
+
+from dynax.core.errors import InputError
+from dynax.models.base import StateSpaceModel
+
+
+class Parametric(StateSpaceModel, paramax.AbstractUnwrappable[StateSpaceModel]):
+    """`build(**params)`, called whenever a verb needs the model. Make one with `parametric`."""
+
+    params: dict[str, Any]
+    build: Callable[..., StateSpaceModel] = eqx.field(static=True)
+    settings: tuple[tuple[str, int | str], ...] = eqx.field(static=True)
+
+    def unwrap(self) -> StateSpaceModel:
+        """The model at the current parameters."""
+        model = self.build(**paramax.unwrap(self.params), **dict(self.settings))
+        if not isinstance(model, StateSpaceModel):
+            raise InputError(f"build must return a model, but returned {type(model).__name__}.")
+        if paramax.contains_unwrappables(model) and not isinstance(model, Parametric):
+            raise InputError(
+                "build returned a model with wrapped parameters, which fit could not reach. "
+                "Wrap them in the call instead: dx.parametric(build, q=dx.positive(1.0))."
+            )
+        return paramax.unwrap(model)
+
+    def initial(self) -> Any:
+        """That of the built model."""
+        return self.unwrap().initial()
+
+    def transition(self, x: PyTree, u: PyTree | None) -> Any:
+        """That of the built model."""
+        return self.unwrap().transition(x, u)
+
+    def emission(self, x: PyTree, u: PyTree | None) -> Any:
+        """That of the built model."""
+        return self.unwrap().emission(x, u)
+
+
+def parametric(build: Callable[..., StateSpaceModel], /, **params: Any) -> Parametric:
+    """A model whose matrices are functions of a few physical parameters.
+
+    `build` gets the parameters by name, on their natural scale, and must be traceable
+    by JAX. `fit` learns the wrapped ones. Python ints and strings stay static, so they
+    can set shapes.
+
+        def ar1(phi, q):
+            return dx.LinearGaussian(F=phi, Q=q, H=1.0, R=0.0, P0=dx.stationary())
+
+        model = dx.parametric(ar1, phi=dx.stable(0.5), q=dx.positive(1.0))
+    """
+    if not callable(build):
+        raise InputError(f"build must be a function that returns a model, not {build!r}.")
+    settings = {name: value for name, value in params.items() if isinstance(value, int | str)}
+    numbers = {name: value for name, value in params.items() if name not in settings}
+    return Parametric(numbers, build, tuple(sorted(settings.items())))
