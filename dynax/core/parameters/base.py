@@ -65,6 +65,8 @@ def as_prior(prior: Any) -> Any:
         return None
     if not callable(getattr(prior, "log_prob", None)):
         raise InputError(f"prior needs a log_prob method, which a {type(prior).__name__} lacks.")
+    if paramax.contains_unwrappables(prior):
+        raise InputError("A prior is not learned, so it cannot hold wrapped parameters.")
     if not all(eqx.is_array_like(leaf) for leaf in jax.tree.leaves(prior)):
         return _OpaquePrior(prior)
     return jax.tree.map(lambda leaf: float(leaf) if type(leaf) is int else leaf, prior)

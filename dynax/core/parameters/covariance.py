@@ -42,7 +42,7 @@ class Covariance(ArrayParameter):
         xp = namespace(self.raw)
         raw, size = self.raw, self.shape[-1]
         fixed = xp.broadcast_to(self.fixed.array, raw.shape)
-        held = xp.zeros_like(raw) if self.held is None else constant(self.held)
+        held = xp.zeros_like(raw) if self.held is None else constant(self.held).astype(raw.dtype)
         known = _diagonal(fixed)
         rows = xp.broadcast_to(xp.arange(size), known.shape)
         slack = covariance_slack(raw.dtype) * _diagonal(held)

@@ -1,0 +1,33 @@
+"""Checking the options that `fit` and `fit_each` share."""
+
+import math
+import numbers
+from typing import Any
+
+from dynax.core.checks import check_count, check_key
+from dynax.core.errors import InputError
+from dynax.learning.driver import Options
+
+
+def check_options(
+    optimizer: Any, max_iterations: Any, tolerance: Any, restarts: Any, key: Any, progress: Any
+) -> Options:
+    """The options, or an error that names the one at fault."""
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(
+            f"optimizer must be an optax optimizer, such as optax.adam(1e-2), not {optimizer!r}."
+        )
+    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+        raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
+    if restarts != 0:
+        restarts = check_count(restarts, "restarts")
+        if key is None:
+            raise InputError("restarts are random, so they need key=, such as jax.random.key(0).")
+    return Options(
+        optimizer=optimizer,
+        max_iterations=check_count(max_iterations, "max_iterations"),
+        tolerance=float(tolerance),
+        restarts=restarts,
+        key=None if key is None else check_key(key),
+        progress=progress,
+    )

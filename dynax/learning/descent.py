@@ -1,0 +1,141 @@
+"""One run of L-BFGS, in the coordinates and scales that a survey found.
+
+The directions are optax's. Its line search is not used, because it compiles the filter
+several times over and holds every row of a batch until the slowest is done.
+"""
+
+import enum
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from dynax.learning.chart import Chart, Vectors, longest_steps
+from dynax.learning.lanes import Lanes, Rows, put, take
+from dynax.learning.line_search import LineSearch
+from dynax.learning.objective import Objective
+from dynax.learning.record import Record
+
+_PATIENCE = 10
+"""A run ends after this many steps in a row that gain no more than rounding."""
+
+_FAR = 4.0
+"""Scales are out of date once a variance that matters has changed by this on the log scale."""
+
+
+class Ending(enum.IntEnum):
+    """Why a run ended."""
+
+    INTERRUPTED = 0
+    SETTLED = 1
+    """The gain still to be expected is below the tolerance."""
+    NO_GAIN = 2
+    NO_FINITE_STEP = 3
+
+
+def memory_size(count: int) -> int:
+    """How many steps L-BFGS remembers, when it learns `count` numbers."""
+    # More steps help on a hard problem, until moving them about costs as much as the filter.
+    return max(10, min(3 * count, 100, 30_000 // count))
+
+
+def _direction(
+    memory: Float[Array, "size 2p+1"], count: Int[Array, ""], news: Float[Array, "3 p"]
+) -> tuple[Float[Array, "size 2p+1"], Float[Array, " p"]]:
+    """Remember a step and its change in the gradient, and precondition the new gradient."""
+    import optax  # Slow to import, and only fitting needs it.
+
+    step, change, gradient = news
+    steps, changes, weights = jnp.split(memory, [len(step), 2 * len(step)], axis=1)
+    state: Any = optax.ScaleByLBFGSState(
+        count, jnp.zeros_like(step), gradient - change, steps, changes, weights[:, 0]
+    )
+    update, state = optax.scale_by_lbfgs(len(memory)).update(gradient, state, step)
+    parts = [state.diff_params_memory, state.diff_updates_memory, state.weights_memory[:, None]]
+    return jnp.concatenate(parts, axis=1), -jnp.asarray(update)
+
+
+class Descent:
+    """Runs of L-BFGS for some rows of a record. `index` counts within those rows."""
+
+    def __init__(
+        self, objective: Objective, record: Record, rows: Rows, chart: Chart, scales: Vectors
+    ) -> None:
+        self.objective, self.record, self.rows = objective, record, rows
+        self.chart, self.scales = chart, scales
+        count, size = scales.shape
+        self.best = record.at(rows)
+        self.origin = self.best.x.copy()
+        self.z = chart.coordinates(self.best.x)
+        self.gradient = chart.gradient(self.z, self.best.gradient)
+        self.direction = np.zeros((count, size))
+        self.search = LineSearch.start(np.full(count, -np.inf), np.zeros(count))
+        self.memory = np.zeros((count, memory_size(size), 2 * size + 1), objective.dtype)
+        self.steps, self.idle_steps = np.zeros(count, np.int32), np.zeros(count, int)
+        self.ending = np.full(count, Ending.INTERRUPTED)
+        self.longest = longest_steps(objective.layout.kinds)
+
+    def _aim(self, index: Rows, step: Vectors, change: Vectors) -> None:
+        """Start new line searches, after a `step` that changed the gradient by `change`."""
+        scales, gradient = self.scales[index], self.gradient[index]
+        # A step along which the loss is not convex would make the next direction point uphill.
+        convex = np.sum(step * change, axis=1, keepdims=True) > 0
+        news = [convex * step / scales, convex * change * scales, gradient * scales]
+        each = self.memory[index], self.steps[index] + 1, np.stack(news, 1, dtype=self.memory.dtype)
+        lanes = Lanes(1 if len(self.record.running) == 1 else 64)
+        self.memory[index], direction = lanes.map(
+            _direction, (), len(index), lambda i: take(each, i)
+        )
+        self.direction[index] = direction = direction * scales
+        first = np.minimum(1, np.min(self.longest / np.abs(direction), axis=1))
+        put(self.search, index, LineSearch.start(np.sum(gradient * direction, axis=1), first))
+
+    def _try_steps(self, index: Rows) -> np.ndarray:
+        """Make one trial for each row, and say which line searches are over."""
+        rows, search, chart = self.rows[index], take(self.search, index), self.chart.of(index)
+        direction, loss = self.direction[index], self.record.points.loss[rows]
+        z = self.z[index] + search.step[:, None] * direction
+        trial = self.objective.evaluate(rows, chart.raw(z))
+        end_slope = np.sum(chart.gradient(z, trial.gradient) * direction, axis=1)
+        noise = self.objective.noise(rows, loss)
+        search, (improves, over) = search.after(loss - trial.loss, end_slope, noise)
+        put(self.search, index, search)
+        put(self.best, index[improves], take(trial, improves))
+        failed = over & (search.best_step == 0)
+        self.ending[index[failed]] = Ending.NO_GAIN
+        self.ending[index[failed & np.isinf(trial.loss)]] = Ending.NO_FINITE_STEP
+        return over
+
+    def _advance(self, index: Rows, tolerance: float, most_steps: Int[np.ndarray, " k"]) -> Rows:
+        """Take the steps that the line searches chose, and return the rows that go on."""
+        rows, best, search = self.rows[index], take(self.best, index), take(self.search, index)
+        self.record.move(rows, best)
+        step, before = search.best_step[:, None] * self.direction[index], self.gradient[index]
+        self.z[index] += step
+        self.gradient[index] = self.chart.of(index).gradient(self.z[index], best.gradient)
+        self.steps[index] += 1
+        self._aim(index, step, self.gradient[index] - before)
+
+        noise, slope = self.objective.noise(rows, best.loss), self.search.slope[index]
+        idle = self.idle_steps[index] = (self.idle_steps[index] + 1) * (search.best_gain <= noise)
+        self.ending[index[~(slope < 0) | (idle >= _PATIENCE)]] = Ending.NO_GAIN
+        # A quadratic gains half of what its slope promises. One small promise may be chance.
+        promise = np.maximum(np.abs(slope), np.abs(search.slope)) / 2
+        self.ending[index[promise <= tolerance]] = Ending.SETTLED
+        far = (np.abs(best.x - self.origin[index]) > _FAR) & (np.abs(best.gradient) > _FAR)
+        fresh = ~(far & self.chart.is_log).any(axis=1) & (self.steps[index] < most_steps[index])
+        return index[fresh & self.record.running[rows] & (self.ending[index] == Ending.INTERRUPTED)]
+
+    def run(self, tolerance: float, most_steps: Int[np.ndarray, " k"]) -> Int[np.ndarray, " k"]:
+        """Take up to `most_steps` steps, and return the `Ending` of each row."""
+        index = np.arange(len(self.rows))
+        self._aim(index, 0 * self.z, 0 * self.z)
+        self.ending[self.search.slope == 0] = Ending.SETTLED
+        index = index[self.search.slope != 0]
+        while len(index):
+            over = self._try_steps(index)
+            found, index = index[over & (self.search.best_step[index] > 0)], index[~over]
+            if len(found):
+                index = np.concatenate([index, self._advance(found, tolerance, most_steps)])
+        return self.ending

@@ -1,0 +1,97 @@
+"""Running the searches of a fit: every start of every series, a group at a time."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray, Shaped
+
+from dynax.learning.descent import memory_size
+from dynax.learning.layout import priors
+from dynax.learning.lbfgs import search_by_lbfgs
+from dynax.learning.objective import Objective
+from dynax.learning.optimizers import search_by_optimizer
+from dynax.learning.progress import Watcher, watching
+from dynax.learning.record import Record, Status
+from dynax.learning.restarts import best_starts, draw_starts
+from dynax.learning.survey import probe_numbers
+
+_GROUP_NUMBERS = 2**18
+"""About how many numbers the searches of one group hold, which bounds a fit's memory."""
+
+
+class Options(NamedTuple):
+    """The checked options of a fit."""
+
+    optimizer: Any
+    max_iterations: int
+    tolerance: float
+    restarts: int
+    key: PRNGKeyArray | None
+    progress: bool | None
+
+
+class Outcome(NamedTuple):
+    """The best search of each series."""
+
+    x: Float[np.ndarray, "series p"]
+    log_likelihood: Float[np.ndarray, " series"]
+    log_prior: Float[np.ndarray, " series"]
+    status: Shaped[np.ndarray, " series"]
+    iterations: Int[np.ndarray, " series"]
+    maxima: Float[np.ndarray, "series starts"]
+    histories: Float[np.ndarray, " entries"]
+    """The history of each series, end to end."""
+
+
+def conclude(objective: Objective, record: Record, starts: int, tolerance: float) -> Outcome:
+    """The outcome of finished searches, of which each series has `starts` in a row."""
+    loss = record.points.loss
+    # Of searches that reached the same maximum, one that converged is the one to report.
+    margin = tolerance + objective.noise(np.arange(len(loss)), loss)
+    margin = np.where(record.status == Status.CONVERGED, margin, 0)
+    rows = best_starts(loss.reshape(-1, starts), margin.reshape(-1, starts))
+    rows += starts * np.arange(len(rows))
+    x, parts = record.points.x[rows], np.stack([-loss[rows], np.zeros(len(rows))], axis=1)
+    unknown = np.isinf(loss[rows]) | bool(priors(objective.problem.model))
+    if unknown.any():
+        parts[unknown] = objective.parts(rows[unknown], x[unknown])[:, :2]
+    histories = record.histories()
+    return Outcome(
+        x=x,
+        log_likelihood=parts[:, 0],
+        log_prior=parts[:, 1],
+        status=record.status[rows],
+        iterations=record.iterations[rows],
+        maxima=-loss.reshape(-1, starts),
+        histories=np.concatenate([histories[row] for row in rows]),
+    )
+
+
+def _search_group(
+    objective: Objective, starts: Float[np.ndarray, "s p"], options: Options, watch: Watcher
+) -> Outcome:
+    points = np.tile(starts, (len(objective.series), 1))
+    objective = objective._replace(series=np.repeat(objective.series, len(starts)))
+    record = Record(objective, points, options.max_iterations, watch)
+    if options.optimizer is None:
+        search_by_lbfgs(objective, record, options.tolerance)
+    elif record.running.any():
+        search_by_optimizer(objective, record, options.tolerance, options.optimizer)
+    watch(record)
+    return conclude(objective, record, len(starts), options.tolerance)
+
+
+def search(objective: Objective, options: Options) -> Outcome:
+    """Fit each series of `objective`."""
+    starts = draw_starts(objective.layout, options.restarts, options.key)
+    count, size = len(objective.series), starts.shape[1]
+    per_series = starts.size * (2 * memory_size(size) + probe_numbers(objective.layout).max())
+    group = max(_GROUP_NUMBERS // per_series, objective.lanes.width // len(starts), 1)
+    # Searches try points at which the loss overflows, and read the infs and NaNs they get.
+    with watching(count * len(starts), options.progress) as watch, np.errstate(all="ignore"):
+        outcomes = [
+            _search_group(objective._replace(series=series), starts, options, watch)
+            for series in np.split(objective.series, range(group, count, group))
+        ]
+    return jax.tree.map(lambda *groups: np.concatenate(groups), *outcomes)

@@ -1,0 +1,90 @@
+"""What a fit minimises: minus the log-likelihood and the log-prior, of a vector.
+
+The filter is costly to compile, so the loss and its gradient are compiled once, and
+searches run on the host and ask for them a batch of points at a time. Each row of a
+search is one problem: a series, or one of several starts on it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from dynax.learning.lanes import Lanes, Rows, take
+from dynax.learning.layout import Layout, log_prior, with_vector
+
+_ROUNDING_ERRORS = 8
+"""The error of a loss, in units of the last place of the sum of its terms' sizes."""
+
+
+class Points(NamedTuple):
+    """Vectors with their losses and gradients. The loss is inf where either is not finite."""
+
+    x: Float[np.ndarray, "k p"]
+    loss: Float[np.ndarray, " k"]
+    gradient: Float[np.ndarray, "k p"]
+
+
+class Problem(NamedTuple):
+    """What all rows share. `log_likelihood` takes the method, a model and data."""
+
+    log_likelihood: Callable[[Any, Any, Any], Float[Array, ""]]
+    method: Any
+    model: PyTree
+    data: PyTree | None
+    """None where each row has its own."""
+
+    def loss(self, own_data: PyTree | None, x: Float[Array, " p"]) -> tuple[Array, Array]:
+        """The loss at `x`, with the log-likelihood and the log-prior that make it up."""
+        model = with_vector(self.model, x)
+        data = self.data if own_data is None else own_data
+        parts = jnp.array(
+            [self.log_likelihood(self.method, model, data), log_prior(model)], x.dtype
+        )
+        return -parts.sum(), parts
+
+
+def _parts_and_gradient(problem: Problem, own_data: PyTree, x: Float[Array, " p"]) -> Array:
+    gradient, parts = jax.grad(problem.loss, argnums=1, has_aux=True)(own_data, x)
+    return jnp.concatenate([parts, gradient])
+
+
+class Objective(NamedTuple):
+    """A batch of losses. Use it within the scope of its precision."""
+
+    problem: Problem
+    layout: Layout
+    dtype: np.dtype
+    lanes: Lanes
+    observations: Int[np.ndarray, " series"]
+    """How many values each series has that are not missing."""
+    series: Int[np.ndarray, " rows"]
+    """The series of each row."""
+    own_data: PyTree | None = None
+    """The data on the host, by series, unless the problem holds it."""
+
+    def data_of(self, rows: Rows) -> PyTree | None:
+        """The data that `rows` do not share."""
+        return take(self.own_data, self.series[rows])
+
+    def parts(self, rows: Rows, x: Float[np.ndarray, "k p"]) -> Float[np.ndarray, "k 2+p"]:
+        """The log-likelihood, the log-prior and the loss's gradient, side by side."""
+        x = x.astype(self.dtype)
+        return self.lanes.map(
+            _parts_and_gradient, (self.problem,), len(x), lambda i: (self.data_of(rows[i]), x[i])
+        ).astype(np.float64)
+
+    def evaluate(self, rows: Rows, x: Float[np.ndarray, "k p"]) -> Points:
+        """The loss of each row at its vector. A row may come more than once."""
+        parts = self.parts(rows, x)
+        finite = np.isfinite(parts).all(axis=1) & np.isfinite(x).all(axis=1)
+        parts[~finite] = 0
+        return Points(x, np.where(finite, -parts[:, 0] - parts[:, 1], np.inf), parts[:, 2:])
+
+    def noise(self, rows: Rows, loss: Float[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
+        """The change in a loss that may be only rounding."""
+        size = np.abs(loss) + self.observations[self.series[rows]]
+        return _ROUNDING_ERRORS * float(np.finfo(self.dtype).eps) * size

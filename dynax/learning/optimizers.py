@@ -1,0 +1,128 @@
+"""Searching with any optax optimizer.
+
+The optimizer's update is compiled apart from the loss, so a new optimizer or learning
+rate does not compile the filter again. It sees the raw numbers as a dict, by name.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from dynax.learning.lanes import Rows, put, take
+from dynax.learning.layout import join, split
+from dynax.learning.objective import Objective, Points, Problem
+from dynax.learning.record import Record, Status
+from dynax.learning.survey import take_survey
+
+_FIRST_PATIENCE = 3
+"""Steps without a change in the loss before a survey. It doubles after each that fails."""
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _pack(state: PyTree) -> list[Array]:
+    """The state as arrays that NumPy can hold, which random keys are not."""
+    leaves = map(jnp.asarray, jax.tree.leaves(state))
+    return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves]
+
+
+def _unpack(arrays: list[Array], like: PyTree) -> PyTree:
+    def restore(array: Array, leaf: Any) -> Array:
+        leaf = jnp.asarray(leaf)
+        if _is_key(leaf):
+            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        return array
+
+    return jax.tree.map(restore, jax.tree.structure(like).unflatten(arrays), like)
+
+
+def _initial_state(optimizer: Any, problem: Problem, x: Float[Array, " p"]) -> list[Array]:
+    return _pack(optimizer.init(split(problem.model, x)))
+
+
+def _update(
+    optimizer: Any, problem: Problem, own_data: PyTree, here: Any, packed: list[Array]
+) -> tuple[Float[Array, " p"], list[Array]]:
+    import optax  # Slow to import, and only fitting needs it.
+
+    @jax.jit  # A line search calls this in several places, and it is traced once.
+    def value_fn(params: dict[str, Array]) -> Array:
+        return problem.loss(own_data, join(problem.model, params))[0]
+
+    params, gradient = split(problem.model, here.x), split(problem.model, here.gradient)
+    state = _unpack(packed, optimizer.init(params))
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        gradient, state, params, value=here.loss, grad=gradient, value_fn=value_fn
+    )
+    arrays = [new.astype(old.dtype) for new, old in zip(_pack(state), packed, strict=True)]
+    return join(problem.model, updates), arrays  # pyright: ignore[reportArgumentType]
+
+
+class Stepper:
+    """An optimizer, with a state for each row."""
+
+    def __init__(self, optimizer: Any, objective: Objective, x: Float[np.ndarray, "k p"]) -> None:
+        self.optimizer, self.objective = optimizer, objective
+        self.state = self.initial_state(x)
+
+    def initial_state(self, x: Float[np.ndarray, "k p"]) -> list[np.ndarray]:
+        """The states in which searches from `x` begin."""
+        shared, x = (self.optimizer, self.objective.problem), x.astype(self.objective.dtype)
+        return self.objective.lanes.map(_initial_state, shared, len(x), lambda i: (x[i],))
+
+    def step(self, objective: Objective, rows: Rows, here: Points) -> Float[np.ndarray, "k p"]:
+        """Where the optimizer goes from `here`, which are points of `objective`."""
+        given = Points(*(array.astype(objective.dtype) for array in here))
+        updates, state = objective.lanes.map(
+            _update,
+            (self.optimizer, objective.problem),
+            len(rows),
+            lambda i: (objective.data_of(rows[i]), take(given, i), take(self.state, rows[i])),
+        )
+        put(self.state, rows, state)
+        return here.x + updates
+
+
+def search_by_optimizer(
+    objective: Objective, record: Record, tolerance: float, optimizer: Any
+) -> None:
+    """Carry every search in `record` to its end. The record keeps the best point of each."""
+    everyone = np.arange(len(record.running))
+    current, first_loss = record.at(everyone), record.points.loss.copy()
+    stepper = Stepper(optimizer, objective, current.x)
+    calm, patience = np.zeros(len(everyone), int), np.full(len(everyone), _FIRST_PATIENCE)
+
+    def review(rows: Rows) -> None:
+        """Tell a maximum from a plateau, and from steps that are merely small."""
+        here = take(current, rows)
+        survey = take_survey(objective, rows, here)
+        negligible = tolerance + objective.noise(rows, here.loss)
+        lowest = np.minimum(survey.best.loss, record.points.loss[rows])
+        at_best = np.maximum(here.loss - lowest, survey.promise) <= negligible
+        record.stop(rows[at_best], Status.CONVERGED)
+        if (leave := survey.on_plateau & ~at_best).any():
+            put(current, rows[leave], take(survey.best, leave))
+            put(stepper.state, rows[leave], stepper.initial_state(survey.best.x[leave]))
+        calm[rows], patience[rows] = 0, np.where(leave, _FIRST_PATIENCE, 2 * patience[rows])
+
+    while len(rows := np.flatnonzero(record.running)):
+        here = take(current, rows)
+        there = objective.evaluate(rows, stepper.step(objective, rows, here))
+        finite = np.isfinite(there.loss)
+        record.stop(rows[~finite], Status.NON_FINITE)
+        best = there.loss <= record.points.loss[rows]
+        put(current, rows, there)
+        put(record.points, rows[best], take(there, best))
+        record.count(rows[finite], there.loss[finite])
+        still = np.abs(there.loss - here.loss) <= tolerance + objective.noise(rows, here.loss)
+        calm[rows] = (calm[rows] + 1) * still
+        if len(resting := np.flatnonzero(record.running & (calm >= patience))):
+            review(resting)
+
+    worse = current.loss > first_loss + objective.noise(everyone, first_loss)
+    record.stop(everyone[worse & (record.status == Status.LIMIT_REACHED)], Status.DECREASED)

@@ -1,0 +1,39 @@
+"""Searching from several starts, and keeping the best."""
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from dynax.core.parameters.base import Kind
+from dynax.learning.layout import Layout
+
+_SPREADS = {Kind.LOG: 2.5, Kind.LOGIT: 2.0, Kind.ANGLE: 0.5}
+"""The standard deviations by which starts differ, in the raw numbers that have no units."""
+
+
+def generator(key: PRNGKeyArray) -> np.random.Generator:
+    """A NumPy generator seeded by `key`, so that drawing compiles nothing."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def draw_starts(layout: Layout, count: int, key: PRNGKeyArray | None) -> Float[np.ndarray, "s p"]:
+    """The model's own start, and then `count` random ones around it."""
+    if key is None or count == 0:
+        return layout.start[None]
+    # A free number varies by its own size; a zero by its array's, or by 1 if that is all zeros.
+    sizes = np.abs(layout.start)
+    typical = (np.bincount(layout.owners, sizes) / np.bincount(layout.owners).clip(1))[
+        layout.owners
+    ]
+    spreads = np.select([sizes > 0, typical > 0], [sizes, typical], 1.0)
+    for kind, spread in _SPREADS.items():
+        spreads[layout.kinds == kind] = spread
+    drawn = layout.start + spreads * generator(key).standard_normal((count, len(spreads)))
+    return np.vstack([layout.start, drawn])
+
+
+def best_starts(
+    loss: Float[np.ndarray, "series s"], margin: Float[np.ndarray, "series s"]
+) -> Int[np.ndarray, " series"]:
+    """For each series, the first start whose loss is within its `margin` of the lowest."""
+    return np.argmax(loss <= loss.min(axis=1, keepdims=True) + margin, axis=1)
