@@ -76,7 +76,7 @@ def dense_posterior(problem, y, diffuse=(), xp=np):
     mean = path @ xp.concatenate([problem["m0"], problem["b"][1:].ravel()])
     cov = path @ shocks @ path.T
 
-    seen = np.flatnonzero(~np.isnan(jax.lax.stop_gradient(y) if xp is jnp else y).ravel())
+    seen = np.flatnonzero(~np.isnan(y).ravel())
     H = block_diag(*problem["H"])[seen]
     S = H @ cov @ H.T + block_diag(*problem["R"])[np.ix_(seen, seen)]
     residual = (y - problem["d"]).ravel()[seen] - H @ mean
@@ -142,4 +142,6 @@ def assert_close(got, want, tolerance=1e-9):
 
 def scalar_model(**changes):
     """F = H = Q = R = P0 = 1 and m0 = 0."""
-    return dx.LinearGaussian(**{"F": 1.0, "H": 1.0, "Q": 1.0, "R": 1.0, "m0": 0.0, "P0": 1.0} | changes)
+    return dx.LinearGaussian(
+        **{"F": 1.0, "H": 1.0, "Q": 1.0, "R": 1.0, "m0": 0.0, "P0": 1.0} | changes
+    )

@@ -37,7 +37,9 @@ def _unwrapped(model: StateSpaceModel, length: int) -> StateSpaceModel:
     return model
 
 
-def _choose(method: Method | None, model: StateSpaceModel, length: int) -> tuple[Method, StateSpaceModel]:
+def _choose(
+    method: Method | None, model: StateSpaceModel, length: int
+) -> tuple[Method, StateSpaceModel]:
     """The method to run, and the model as methods take it."""
     model = _unwrapped(model, length)
     if method is None and isinstance(model, LinearGaussian):
@@ -58,7 +60,9 @@ def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evide
     return method.evidence(model, data)
 
 
-def _log_likelihood(method: Method | None, model: StateSpaceModel, data: Data) -> tuple[None, Evidence]:
+def _log_likelihood(
+    method: Method | None, model: StateSpaceModel, data: Data
+) -> tuple[None, Evidence]:
     return None, evidence(method, model, data)
 
 
@@ -72,7 +76,9 @@ def _smooth(method: Method | None, model: StateSpaceModel, data: Data) -> tuple[
     return method.smooth(model, data)
 
 
-def _forecast(method: Method | None, model: StateSpaceModel, data: Data, steps: int) -> tuple[Any, Evidence]:
+def _forecast(
+    method: Method | None, model: StateSpaceModel, data: Data, steps: int
+) -> tuple[Any, Evidence]:
     method, model = _choose(method, model, len(data.y) + steps)
     return method.forecast(model, data, steps)
 
@@ -85,7 +91,11 @@ def _sample(
 
 
 def _run(
-    task: Callable[..., tuple[Any, Evidence]], method: Method | None, model: StateSpaceModel, data: Data, *options: Any
+    task: Callable[..., tuple[Any, Evidence]],
+    method: Method | None,
+    model: StateSpaceModel,
+    data: Data,
+    *options: Any,
 ) -> tuple[Any, AnyArray]:
     result, found = Precision.of(data.y).run(task, method, model, data, *options)
     explain_failure(model, data, found)
@@ -151,7 +161,12 @@ def sample_posterior(
 
 
 def _simulate(
-    model: StateSpaceModel, steps: int, inputs: PyTree, start: PyTree, key: PRNGKeyArray, dtype: np.dtype
+    model: StateSpaceModel,
+    steps: int,
+    inputs: PyTree,
+    start: PyTree,
+    key: PRNGKeyArray,
+    dtype: np.dtype,
 ) -> tuple[PyTree, PyTree]:
     return simulation.simulate(_unwrapped(model, steps), steps, inputs, start, key, dtype)
 
@@ -169,5 +184,3 @@ def simulate(
     drawn = precision.run(_simulate, model, steps, inputs, start, check_key(key), precision.dtype)
     explain_nan(model, inputs, drawn, 0, "The simulation")
     return drawn
-
-

@@ -26,7 +26,9 @@ def _as_input(value: Any, name: str) -> Any:
 
 def as_input_tree(inputs: Any, name: str = "inputs") -> PyTree | None:
     """An array, or a dict or named tuple of arrays. A list is one array."""
-    return jax.tree.map(lambda leaf: _as_input(leaf, name), inputs, is_leaf=lambda node: type(node) in (list, tuple))
+    return jax.tree.map(
+        lambda leaf: _as_input(leaf, name), inputs, is_leaf=lambda node: type(node) in (list, tuple)
+    )
 
 
 def as_inputs(inputs: Any, length: int, reason: str) -> PyTree | None:

@@ -35,7 +35,9 @@ def explain_failure(
     )
 
 
-def explain_nan(model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str) -> None:
+def explain_nan(
+    model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str
+) -> None:
     """Raise if a concrete result, whose leaves lead with time, holds NaN."""
     for leaf in () if is_traced(result) else jax.tree.leaves(result):
         if (bad := np.isnan(np.asarray(leaf))).any():

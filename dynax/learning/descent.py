@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dynax.learning.chart import Chart, Vectors, longest_steps
+from dynax.core.parameters.base import Kind
+from dynax.learning.chart import Chart, Vectors
 from dynax.learning.lanes import Lanes, Rows, put, take
 from dynax.learning.line_search import LineSearch
 from dynax.learning.objective import Objective
@@ -38,6 +39,11 @@ def memory_size(count: int) -> int:
     """How many steps L-BFGS remembers, when it learns `count` numbers."""
     # More steps help on a hard problem, until moving them about costs as much as the filter.
     return max(10, min(3 * count, 100, 30_000 // count))
+
+
+def _longest_steps(kinds: Int[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
+    """How far each coordinate can go before what is known of the loss says nothing."""
+    return np.select([kinds == Kind.LINEAR, kinds == Kind.LOG], [np.inf, 2.0], 0.5)
 
 
 def _direction(
@@ -74,22 +80,22 @@ class Descent:
         self.memory = np.zeros((count, memory_size(size), 2 * size + 1), objective.dtype)
         self.steps, self.idle_steps = np.zeros(count, np.int32), np.zeros(count, int)
         self.ending = np.full(count, Ending.INTERRUPTED)
-        self.longest = longest_steps(objective.layout.kinds)
+        self.longest = _longest_steps(objective.layout.kinds)
 
     def _aim(self, index: Rows, step: Vectors, change: Vectors) -> None:
         """Start new line searches, after a `step` that changed the gradient by `change`."""
         scales, gradient = self.scales[index], self.gradient[index]
         # A step along which the loss is not convex would make the next direction point uphill.
         convex = np.sum(step * change, axis=1, keepdims=True) > 0
-        news = [convex * step / scales, convex * change * scales, gradient * scales]
+        news = [np.where(convex & (scales > 0), step / scales, 0), convex * change * scales, gradient * scales]
         each = self.memory[index], self.steps[index] + 1, np.stack(news, 1, dtype=self.memory.dtype)
         lanes = Lanes(1 if len(self.record.running) == 1 else 64)
         self.memory[index], direction = lanes.map(
             _direction, (), len(index), lambda i: take(each, i)
         )
         self.direction[index] = direction = direction * scales
-        first = np.minimum(1, np.min(self.longest / np.abs(direction), axis=1))
-        put(self.search, index, LineSearch.start(np.sum(gradient * direction, axis=1), first))
+        reach = np.min(self.longest / np.abs(direction), axis=1)
+        put(self.search, index, LineSearch.start(np.sum(gradient * direction, axis=1), reach))
 
     def _try_steps(self, index: Rows) -> np.ndarray:
         """Make one trial for each row, and say which line searches are over."""
@@ -127,7 +133,7 @@ class Descent:
         fresh = ~(far & self.chart.is_log).any(axis=1) & (self.steps[index] < most_steps[index])
         return index[fresh & self.record.running[rows] & (self.ending[index] == Ending.INTERRUPTED)]
 
-    def run(self, tolerance: float, most_steps: Int[np.ndarray, " k"]) -> Int[np.ndarray, " k"]:
+    def finish(self, tolerance: float, most_steps: Int[np.ndarray, " k"]) -> Int[np.ndarray, " k"]:
         """Take up to `most_steps` steps, and return the `Ending` of each row."""
         index = np.arange(len(self.rows))
         self._aim(index, 0 * self.z, 0 * self.z)

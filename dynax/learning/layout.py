@@ -68,25 +68,33 @@ def _learned(parameter: ArrayParameter) -> Int[np.ndarray, " k"]:
 
 
 class Layout(NamedTuple):
-    """The starting value of each learned number, its `Kind`, and the array it is part of."""
+    """What there is to know about each number of the vector."""
 
     start: Float[np.ndarray, " p"]
     kinds: Int[np.ndarray, " p"]
     owners: Int[np.ndarray, " p"]
+    """Which wrapped array each is part of."""
+    signed_by: Int[np.ndarray, "2 p"]
+    """For an angle in a covariance, the places of its two variances. Otherwise -1."""
 
     @classmethod
     def of(cls, model: PyTree) -> "Layout":
         """The layout of a model, which must have something to learn."""
-        parts = []
+        parts, count = [], 0
         for owner, (name, parameter) in enumerate(named_arrays(model).items()):
             if parameter.shape != parameter.fixed.shape:
                 raise InputError(f"{name} is a stack of parameters, but a fit starts from one.")
             learned = _learned(parameter)
-            start = np.asarray(parameter.raw, np.float64).ravel()[learned]
-            parts.append((start, parameter.kinds().ravel()[learned], np.full(len(start), owner)))
-        if not any(len(start) for start, _, _ in parts):
+            places = np.full(parameter.shape, -1)
+            places.flat[learned] = count + np.arange(len(learned))
+            start, kinds = np.asarray(parameter.raw, np.float64), parameter.kinds()
+            signed_by = parameter.signed_by(places).reshape(2, -1)
+            fields = start.ravel(), kinds.ravel(), np.full(start.size, owner), signed_by
+            parts.append([field[..., learned] for field in fields])
+            count += len(learned)
+        if not count:
             raise InputError(_NOTHING_TO_LEARN)
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
 
 def split(model: PyTree, vector: Float[AnyArray, "*batch p"]) -> dict[str, AnyArray]:

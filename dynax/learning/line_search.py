@@ -32,16 +32,19 @@ class LineSearch(NamedTuple):
     slope: Numbers
     step: Numbers
     """The step to try next."""
+    limit: Numbers
+    """No step is stretched past this."""
     best_step: Numbers
     """0 until a trial is good enough."""
     best_gain: Numbers
     trials: Int[np.ndarray, " k"]
 
     @classmethod
-    def start(cls, slope: Numbers, step: Numbers) -> "LineSearch":
-        """Searches that try `step` first."""
-        count = len(step)
-        return cls(slope, step, np.zeros(count), np.full(count, -np.inf), np.zeros(count, int))
+    def start(cls, slope: Numbers, reach: Numbers) -> "LineSearch":
+        """Searches that try a step of 1 first, unless the slope holds only for a shorter `reach`."""
+        zero = np.zeros(len(slope))
+        step, limit = np.minimum(reach, 1), 1.5 * _STRETCH * reach
+        return cls(slope, step, limit, zero, zero - np.inf, zero.astype(int))
 
     def _shorter(self, gain: Numbers, end_slope: Numbers) -> Numbers:
         """The minimum of the cubic through both ends, kept away from them."""
@@ -58,11 +61,13 @@ class LineSearch(NamedTuple):
         within_noise = (gain >= -noise) & (end_slope < -0.8 * self.slope)
         improves = (sufficient | within_noise) & (gain > self.best_gain - noise)
         steep = (end_slope < 0.9 * self.slope) | (end_slope * self.step < -_STEEP)
+        steep &= _STRETCH * self.step < self.limit
         was_cut = (self.best_step == 0) & (self.trials > 0)
         over = np.where(improves, ~steep | was_cut, self.best_step > 0)
         search = LineSearch(
             slope=self.slope,
             step=np.where(improves, _STRETCH * self.step, self._shorter(gain, end_slope)),
+            limit=self.limit,
             best_step=np.where(improves, self.step, self.best_step),
             best_gain=np.where(improves, gain, self.best_gain),
             trials=self.trials + 1,

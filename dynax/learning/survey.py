@@ -12,17 +12,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from dynax.core.parameters.base import Kind
-from dynax.learning.chart import Chart, Vectors, longest_steps
+from dynax.learning.chart import Chart, Vectors
 from dynax.learning.lanes import Rows, put, take
 from dynax.learning.layout import Layout
 from dynax.learning.objective import Objective, Points
+from dynax.learning.probes import Probes
 
 _MOST_PROBES = 256
 """Past this many coordinates, the largest arrays get one probe each, along their gradient."""
 
 _ROUNDS = 10
-_AIM, _LEEWAY = 1.0, 50.0
-"""A probe aims at this bend in the loss, and may miss it by this factor."""
+
+_LONGEST = np.array([{Kind.UNUSED: 0, Kind.LINEAR: np.inf, Kind.LOG: 16}.get(k, 1) for k in Kind])
+"""The longest probe of each kind. The coordinates of angles and logits are periodic."""
 
 
 class Survey(NamedTuple):
@@ -60,71 +62,50 @@ def _first_steps(kinds: Int[np.ndarray, " p"], z: Vectors, gradient: Vectors) ->
     )
 
 
-class _Probes(NamedTuple):
-    """One entry for each probe of each row."""
+def _gradient_noise(objective: Objective, rows: Rows, here: Points) -> Vectors:
+    """A bound on the rounding in the gradient, from nudging the last digits of the point.
 
-    length: np.ndarray
-    too_short: np.ndarray
-    too_long: np.ndarray
-    concave: np.ndarray
-    miss: np.ndarray
-    """The log of the factor by which the nearest try so far missed its aim."""
-    scale: np.ndarray
-    best_length: np.ndarray
-    best_gain: np.ndarray
+    Only linear coordinates need one: no other can be probed so far that rounding counts.
+    """
+    linear = objective.layout.kinds == Kind.LINEAR
+    if not linear.any():
+        return np.zeros_like(here.x)
+    digit = np.finfo(objective.dtype).eps * (np.abs(here.x) + 4 * ~linear)
+    nudged = np.concatenate([here.x + count * digit for count in (1, -2, 3)])
+    gradients = objective.evaluate(np.tile(rows, 3), nudged).gradient.reshape(3, *digit.shape)
+    # A nudge past the edge of where the loss is finite comes back with no gradient.
+    changes = np.where(gradients != 0, np.abs(gradients - here.gradient), 0)
+    return 10 * changes.max(axis=0) * linear
 
-    @classmethod
-    def start(cls, length: np.ndarray) -> "_Probes":
-        zero, inf = np.zeros_like(length), np.full_like(length, np.inf)
-        return cls(*map(np.copy, (length, zero, inf, zero != 0, inf, length, zero, zero)))
 
-    def after(
-        self, slope: np.ndarray, end_slope: np.ndarray, gain: np.ndarray, noise: np.ndarray
-    ) -> tuple["_Probes", Bool[np.ndarray, " k"]]:
-        """The probes after a try at `length`, and which of them need another."""
-        length = self.length
-        linear, bend = -slope * length, (end_slope - slope) * length
-        felt = np.maximum(np.abs(bend), 2 * (np.abs(gain - linear) - noise))
-        # On a steep slope, a bend of 1 would be lost in the rounding of the gradient.
-        excess = felt / np.maximum(_AIM, linear / 10)
-        miss = np.abs(np.log(excess))
-        concave = self.concave | (np.isfinite(gain) & (bend < -linear / 100))
-        # Past a concave stretch there is a lower point, which a rise in the loss has overshot.
-        long = (excess > _LEEWAY) | (concave & (gain < -noise))
-        short = ~long & (excess < 1 / _LEEWAY)
-        too_short = np.where(short, length, self.too_short)
-        too_long = np.where(long, length, self.too_long)
-        guess = length * np.clip(excess**-0.5, 1e-3, np.where(long, 0.3, 1e4))
-        between = (guess > too_short * 1.5) & (guess < too_long / 1.5)
-        probes = _Probes(
-            length=np.where(between, guess, np.sqrt(too_short * too_long)),
-            too_short=too_short,
-            too_long=too_long,
-            concave=concave,
-            miss=np.minimum(miss, self.miss),
-            scale=np.where(miss < self.miss, length / np.sqrt(felt), self.scale),
-            best_length=np.where(gain > self.best_gain, length, self.best_length),
-            best_gain=np.maximum(gain, self.best_gain),
-        )
-        return probes, (long | short) & (too_long > 1.2 * too_short)
+def _keep_best(best: Points, index: Rows, points: Points) -> None:
+    """Put the lowest of `points` for each index into `best`, if it is lower still."""
+    order = np.argsort(points.loss, kind="stable")
+    winners = order[np.unique(index[order], return_index=True)[1]]
+    winners = winners[points.loss[winners] < best.loss[index[winners]]]
+    put(best, index[winners], take(points, winners))
 
 
 def take_survey(objective: Objective, rows: Rows, here: Points) -> Survey:
     """Probe downhill from `here` along every coordinate of every row, all at once."""
     kinds, numbers = objective.layout.kinds, probe_numbers(objective.layout)
     members = numbers == np.arange(numbers.max() + 1)[:, None]
-    shape = (len(rows), len(members))
 
     def norms(vectors: Vectors) -> Float[np.ndarray, "k probes"]:
-        return np.sqrt(np.stack([np.sum(vectors[:, m] ** 2, axis=1) for m in members], axis=1))
+        return np.sqrt(vectors**2 @ members.T)
 
-    chart = Chart.around(here, kinds)
+    chart = Chart.around(here, objective.layout)
     z = chart.coordinates(here.x)
     gradient = chart.gradient(z, here.gradient)
-    slopes, noise = -norms(gradient), objective.noise(rows, here.loss)
-    downhill = np.where(slopes[:, numbers] < 0, gradient / slopes[:, numbers], 1)
+    probes = Probes.start(
+        slope=-norms(gradient),
+        slope_noise=norms(_gradient_noise(objective, rows, here)),
+        noise=objective.noise(rows, here.loss)[:, None],
+        length=norms(_first_steps(kinds, z, gradient)),
+    )
+    downhill = np.where(probes.slope[:, numbers] < 0, gradient / probes.slope[:, numbers], 1)
     downhill /= norms(downhill)[:, numbers]
-    longest = norms(2 * longest_steps(kinds)[None])[0]
+    longest = np.sqrt(np.bincount(numbers, _LONGEST[kinds] ** 2))
 
     def visit(index: Rows, offsets: Vectors) -> tuple[Points, Vectors]:
         local, there = chart.of(index), z[index] + offsets
@@ -132,21 +113,14 @@ def take_survey(objective: Objective, rows: Rows, here: Points) -> Survey:
         return points, local.gradient(there, points.gradient)
 
     best = take(here, np.arange(len(rows)))
-
-    def keep_best(index: Rows, points: Points) -> None:
-        order = np.argsort(points.loss, kind="stable")
-        winners = order[np.unique(index[order], return_index=True)[1]]
-        winners = winners[points.loss[winners] < best.loss[index[winners]]]
-        put(best, index[winners], take(points, winners))
-
-    probes = _Probes.start(norms(_first_steps(kinds, z, gradient)))
-    index, probe = np.indices(shape).reshape(2, -1)
+    index, probe = np.nonzero(np.broadcast_to(longest > 0, probes.length.shape))
     for _ in range(_ROUNDS):
         current, direction = take(probes, (index, probe)), downhill[index] * members[probe]
         points, end_gradient = visit(index, current.length[:, None] * direction)
-        keep_best(index, points)
-        end_slope, gain = np.sum(end_gradient * direction, axis=1), here.loss[index] - points.loss
-        following, again = current.after(slopes[index, probe], end_slope, gain, noise[index])
+        end_slope = np.sum(end_gradient * direction, axis=1)
+        following, again = current.after(here.loss[index] - points.loss, end_slope)
+        gained = following.best_gain > current.best_gain
+        _keep_best(best, index[gained], take(points, gained))
         np.minimum(following.length, longest[probe], out=following.length)
         put(probes, (index, probe), following)
         again &= following.length != current.length
@@ -154,10 +128,10 @@ def take_survey(objective: Objective, rows: Rows, here: Points) -> Survey:
         if not len(index):
             break
 
-    gained = probes.best_gain > noise[:, None]
+    gained = probes.best_length > 0
     if len(several := np.flatnonzero(gained.sum(axis=1) > 1)):
-        offsets = (probes.best_length * gained)[:, numbers] * downhill
-        keep_best(several, visit(several, offsets[several])[0])
+        offsets = probes.best_length[:, numbers] * downhill
+        _keep_best(best, several, visit(several, offsets[several])[0])
     scales = np.minimum(probes.scale, longest)
-    promise = np.sum((slopes * scales) ** 2, axis=1) / 2
+    promise = np.sum((probes.slope * scales) ** 2, axis=1) / 2
     return Survey(chart, scales[:, numbers], promise, best, (gained & probes.concave).any(axis=1))

@@ -152,7 +152,10 @@ class LinearGaussian(StateSpaceModel):
             cov = embed(given, parts.known, n)
         mean = self.m0
         if parts.stationary:
-            steady = self._quantities(TRANSITION) | {"B": None, "b": self.b if mean is None else None}
+            steady = self._quantities(TRANSITION) | {
+                "B": None,
+                "b": self.b if mean is None else None,
+            }
             F, Q, b = terms(TRANSITION, steady, size, None, dtype)
             settled_mean, settled = stationary_moments(F, Q, b, parts.stationary)
             mean, cov = settled_mean if mean is None else mean, as_matrix(cov) + settled
@@ -165,7 +168,9 @@ class LinearGaussian(StateSpaceModel):
         if inputs is not None and self.B is None and self.D is None and not functions:
             raise InputError("inputs were given, but the model has no B, D or function of u.")
         # No transition leads into step 0, and a function need not be defined there.
-        later = jax.tree.map(lambda u: jnp.concatenate([u[1:2], u[1:]]) if len(u) > 1 else u, inputs)
+        later = jax.tree.map(
+            lambda u: jnp.concatenate([u[1:2], u[1:]]) if len(u) > 1 else u, inputs
+        )
         F, Q, b = terms(TRANSITION, quantities[0], self._size(), later, dtype)
         H, R, d = terms(EMISSION, quantities[1], self._size(), inputs, dtype)
         return System(F, Q, b, H, R, d, *self.prior(dtype), self.slack(dtype))

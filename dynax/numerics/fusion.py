@@ -8,6 +8,7 @@ bodies whose every operation is known to qualify, and out of reach of `vmap` and
 autodiff, which would change those operations.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
-from dynax.numerics.derivatives import perturbed_jvp
+from dynax.numerics.derivatives import keeping_float64, perturbed_jvp
 
 Output = TypeVar("Output")
 
@@ -109,6 +110,7 @@ def by_platform(
         return lax.platform_dependent(*args, cpu=tuned, default=portable)
 
     @kernel.def_vmap
+    @keeping_float64
     def _batched(size: int, batched: list[PyTree], *args: PyTree) -> tuple[Output, PyTree]:
         axes = jax.tree.map(lambda varies: 0 if varies else None, tuple(batched))
         output = lax.platform_dependent(
@@ -122,7 +124,8 @@ def by_platform(
     def function(*args: PyTree) -> Output:
         return kernel(*args)
 
-    function.defjvp(lambda p, t: perturbed_jvp(portable, p, t), symbolic_zeros=True)
+    rule = keeping_float64(functools.partial(perturbed_jvp, portable))
+    function.defjvp(rule, symbolic_zeros=True)
     return function
 
 

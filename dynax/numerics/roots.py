@@ -32,7 +32,6 @@ from dynax.numerics.algebra import (
 from dynax.numerics.fusion import fused
 
 
-
 class Reflection(NamedTuple):
     """A root rearranged so that one scalar loads on a single source."""
 

@@ -47,8 +47,14 @@ def test_every_spelling_of_a_gap_gives_the_same_result(y):
         (np.zeros((3, 2)), r"y has shape \(3, 2\), but H has shape \(1, 1\)"),
         ([[1, 2], [3]], "y is not a rectangular array"),
         (Y + 1j, "y must hold real numbers"),
-        (pd.read_csv(io.StringIO("a;b\n1,5;2"), sep=";"), "Column 'a' of y holds text, such as '1,5'"),
-        (pd.DataFrame({"day": pd.date_range("2020", periods=2)}), "Column 'day' of y must hold real"),
+        (
+            pd.read_csv(io.StringIO("a;b\n1,5;2"), sep=";"),
+            "Column 'a' of y holds text, such as '1,5'",
+        ),
+        (
+            pd.DataFrame({"day": pd.date_range("2020", periods=2)}),
+            "Column 'day' of y must hold real",
+        ),
         (pd.Series(pd.date_range("2020", periods=2, tz="UTC")), "y must hold real"),
     ],
 )

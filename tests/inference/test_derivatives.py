@@ -64,7 +64,10 @@ def test_forward_mode_and_hessian_at_a_singular_covariance():
 def test_vmap_of_the_value_and_gradient(axes):
     problems = [random_problem(seed, 2, 1, 40, missing=0.1) for seed in range(3)]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *problems)
-    given = [one if axis is None else many for one, many, axis in zip(problems[0], stacked, axes, strict=True)]
+    given = [
+        one if axis is None else many
+        for one, many, axis in zip(problems[0], stacked, axes, strict=True)
+    ]
     ours, naive = (jax.jit(jax.vmap(jax.value_and_grad(f), axes)) for f in likelihoods(40))
     assert_close(ours(*given), naive(*given))
 
@@ -92,9 +95,16 @@ def test_filter_and_forecast_are_differentiable_at_a_singular_covariance():
     def naive(arrays):
         problem = over_time(arrays, 8, xp=jnp)
         log_likelihood, filtered, _ = naive_filter(problem, y)
-        return log_likelihood, filtered, (problem["H"] @ filtered[1] @ problem["H"].mT + problem["R"])[6:]
+        return (
+            log_likelihood,
+            filtered,
+            (problem["H"] @ filtered[1] @ problem["H"].mT + problem["R"])[6:],
+        )
 
-    slopes = [jax.jit(lambda a, f=f: jax.jvp(f, (a,), (direction(arrays),)))(arrays) for f in (ours, naive)]
+    slopes = [
+        jax.jit(lambda a, f=f: jax.jvp(f, (a,), (direction(arrays),)))(arrays)
+        for f in (ours, naive)
+    ]
     assert_close(*slopes, 1e-8)
 
 
@@ -128,7 +138,9 @@ def test_gradient_through_a_stationary_start():
     y = np.array([0.3, -1.0, 0.4])
 
     def ours(phi):
-        return dx.log_likelihood(dx.LinearGaussian(F=phi, b=1.0, Q=2.0, H=1, R=0, P0=dx.stationary()), y)
+        return dx.log_likelihood(
+            dx.LinearGaussian(F=phi, b=1.0, Q=2.0, H=1, R=0, P0=dx.stationary()), y
+        )
 
     def by_hand(phi):
         first = jax.scipy.stats.norm.logpdf(y[0], 1 / (1 - phi), jnp.sqrt(2 / (1 - phi**2)))

@@ -9,7 +9,9 @@ import pytest
 
 import dynax as dx
 
-CASES = {p.stem: json.loads(p.read_text()) for p in sorted(Path(__file__).parent.glob("hard/*.json"))}
+CASES = {
+    p.stem: json.loads(p.read_text()) for p in sorted(Path(__file__).parent.glob("hard/*.json"))
+}
 
 
 def moment_errors(case, kind, posterior):
@@ -25,7 +27,8 @@ def moment_errors(case, kind, posterior):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [(name, dtype) for name, case in CASES.items() for dtype in case["tolerance"]]
+    ("name", "dtype"),
+    [(name, dtype) for name, case in CASES.items() for dtype in case["tolerance"]],
 )
 def test_filter_smoother_and_gradient_are_within_tolerance(name, dtype):
     case = CASES[name]

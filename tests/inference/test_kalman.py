@@ -36,7 +36,13 @@ def test_smoother_equals_dense_conditioning(varying, diffuse, seed, rank_Q):
 
 @pytest.mark.parametrize(
     ("n", "m", "T", "diagonal_R"),
-    [(1, 1, 1, False), (2, 1, 7001, False), (4, 2, 1499, False), (3, 40, 401, True), (17, 14, 601, False)],
+    [
+        (1, 1, 1, False),
+        (2, 1, 7001, False),
+        (4, 2, 1499, False),
+        (3, 40, 401, True),
+        (17, 14, 601, False),
+    ],
 )
 def test_long_series_with_gaps_between_steady_stretches(n, m, T, diagonal_R, x64):
     arrays, y = random_problem(T, n, m, T, diagonal_R=diagonal_R)

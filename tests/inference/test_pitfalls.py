@@ -12,7 +12,12 @@ Y, NAN = [1, 2, 3], np.nan
 SMOOTHED, LOG_LIKELIHOOD = np.array([0.923077, 1.769231, 2.384615]), -5.23159797
 CASES = {
     "plain": ({}, Y, LOG_LIKELIHOOD, SMOOTHED),
-    "tiny units": (dict.fromkeys(("Q", "R", "P0"), 1e-12), 1e-6 * np.array(Y), 36.2149337, 1e-6 * SMOOTHED),
+    "tiny units": (
+        dict.fromkeys(("Q", "R", "P0"), 1e-12),
+        1e-6 * np.array(Y),
+        36.2149337,
+        1e-6 * SMOOTHED,
+    ),
     "no state noise": ({"Q": 0}, Y, -5.94996278, [1.5] * 3),
     "no sensor noise": ({"R": 0}, Y, -4.2568156, Y),
     "singular prediction": (
@@ -74,7 +79,11 @@ def test_draws_from_a_singular_covariance():
 @pytest.mark.parametrize(
     ("changes", "y", "want"),
     [
-        ({"F": np.eye(2), "H": [1, 1], "Q": np.diag([1, 0]), "P0": np.diag([1, 0])}, Y, (LOG_LIKELIHOOD, -0.5503)),
+        (
+            {"F": np.eye(2), "H": [1, 1], "Q": np.diag([1, 0]), "P0": np.diag([1, 0])},
+            Y,
+            (LOG_LIKELIHOOD, -0.5503),
+        ),
         ({}, [1, NAN, 3], (-3.95368928, -0.16327)),
     ],
 )

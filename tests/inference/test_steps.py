@@ -21,7 +21,9 @@ def test_a_loop_over_the_steps_equals_filter(varying, diffuse):
             state = method.predict(model, state, u[t])
         state, log_density = method.update(model, state, y[t], u[t])
         total += log_density
-        assert_close((state.mean, state.cov, state.std), (post.mean[t], post.cov[t], post.std[t]), 1e-12)
+        assert_close(
+            (state.mean, state.cov, state.std), (post.mean[t], post.cov[t], post.std[t]), 1e-12
+        )
     assert_close(total, post.log_likelihood, 1e-12)
 
 

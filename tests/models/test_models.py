@@ -50,7 +50,9 @@ def test_stationary_start_solves_the_lyapunov_equation(x64):
     arrays, _ = random_problem(0, 4, 1, 1)
     arrays["F"] = arrays["F"] * 1.111
     start = dx.LinearGaussian(**arrays | {"m0": None, "P0": dx.stationary()}).initial()
-    assert_close(start.covariance_matrix, scipy.linalg.solve_discrete_lyapunov(arrays["F"], arrays["Q"]))
+    assert_close(
+        start.covariance_matrix, scipy.linalg.solve_discrete_lyapunov(arrays["F"], arrays["Q"])
+    )
     assert_close(start.mean, np.linalg.solve(np.eye(4) - arrays["F"], arrays["b"]))
 
 
@@ -104,7 +106,10 @@ def test_simulation_has_the_moments_of_the_model(wrap, x64):
     x, seen = map(np.array, jax.vmap(lambda key: dx.simulate(model, 4, key=key))(keys))
     _, mean, cov = dense_posterior(problem, y)
     draws = np.c_[x.reshape(count, 8), (seen - x @ arrays["H"].T - arrays["d"]).reshape(count, 8)]
-    mean, cov = np.r_[mean.ravel(), np.zeros(8)], scipy.linalg.block_diag(cov.reshape(8, 8), *problem["R"])
+    mean, cov = (
+        np.r_[mean.ravel(), np.zeros(8)],
+        scipy.linalg.block_diag(cov.reshape(8, 8), *problem["R"]),
+    )
     sd = np.sqrt(np.diag(cov))
     assert np.all(abs(draws.mean(0) - mean) < 4.5 * sd / np.sqrt(count))
     assert np.all(abs(np.cov(draws.T) - cov) < 4.5 * np.outer(sd, sd) * np.sqrt(2 / count))

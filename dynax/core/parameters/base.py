@@ -139,6 +139,10 @@ class ArrayParameter(Parameter):
             density = jnp.where(self.fixed.array, 0, density)
         return jnp.sum(density)
 
+    def signed_by(self, labels: Int[np.ndarray, " *shape"]) -> Int[np.ndarray, "2 *shape"]:
+        """The labels of the two variances that each raw number correlates, or -1."""
+        return np.full((2, *labels.shape), -1)
+
     def kinds_where_free(self, kind: Any) -> Int[np.ndarray, "..."]:
         """`kind` for each entry that is not fixed."""
         return np.where(self.fixed.array, Kind.UNUSED, kind)

@@ -72,6 +72,11 @@ class Covariance(ArrayParameter):
             np.select([row == column, row > column], [Kind.LOG, Kind.ANGLE], Kind.UNUSED)
         )
 
+    def signed_by(self, labels: Int[np.ndarray, "... n n"]) -> Int[np.ndarray, "2 ... n n"]:
+        """For each angle, the labels of the variances of its row and its column."""
+        ends = np.broadcast_arrays(_diagonal(labels)[..., None], _diagonal(labels)[..., None, :])
+        return np.where(self.kinds() == Kind.ANGLE, ends, -1)
+
 
 def _cholesky(cov: AnyArray) -> AnyArray:
     """The lower-triangular factor of a covariance that may be singular."""

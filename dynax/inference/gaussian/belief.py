@@ -73,7 +73,9 @@ def observe(belief: Belief, emission: Affine, slack: float) -> Belief:
     """The belief about the observation that `emission` would make."""
     (root, flat), (H, R, _) = stop_gradient((belief.spread, emission))
     root = jnp.concatenate([dot(root, H.T), covariance_root(R, slack)])
-    return _mapped(belief, Spread(root, None if flat is None else flat_product(flat, H.T)), emission)
+    return _mapped(
+        belief, Spread(root, None if flat is None else flat_product(flat, H.T)), emission
+    )
 
 
 def update(

@@ -129,7 +129,9 @@ def before_readings(adjoint: Adjoint, readings: Reading) -> Adjoint:
         N += dot(sensor.T, dot(precision, sensor) - dot(gain.T, N))
         return Adjoint(r, N), None
 
-    return pulled_back(sweep(unread, pulled_back(adjoint, narrow), readings, reverse=True)[0], narrow.T)
+    return pulled_back(
+        sweep(unread, pulled_back(adjoint, narrow), readings, reverse=True)[0], narrow.T
+    )
 
 
 def pulled_back(adjoint: Adjoint, A: Float[Array, "after before"]) -> Adjoint:

@@ -30,7 +30,7 @@ from dynax.inference.gaussian.covariance_form import (
 from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time
 from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal, dot, sandwich
-from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
+from dynax.numerics.derivatives import is_perturbed, keeping_float64, with_derivatives_of
 
 _FEW_SENSORS = 8
 _FIELDS = ("F", "Q", "b", "H", "R", "m0", "P0")
@@ -56,7 +56,9 @@ def _plain_pass(system: System, series: Series) -> tuple[Belief, Any]:
 
     def step(predicted: Belief, row: Quantities) -> tuple[Belief, Any]:
         now = constants | row
-        updated = belief.update(predicted, now["H"], now["R"], now["y"], now["present"], system.slack)
+        updated = belief.update(
+            predicted, now["H"], now["R"], now["y"], now["present"], system.slack
+        )
         transition = Affine(now["F"], now["Q"], now["b"])
         return belief.predict(updated[0], transition, system.slack), updated
 
@@ -77,18 +79,25 @@ def _plain_smooth(system: System, series: Series) -> Moments:
         row, state, readings = given
         adjoint = pulled_back(adjoint, block_diag(*[(constants | row)["F"]] * blocks))
         reach = in_blocks(state.finite, state.infinite)[:n]
-        moments = Moments(state.mean + dot(reach, adjoint.r), state.finite - sandwich(reach, adjoint.N))
+        moments = Moments(
+            state.mean + dot(reach, adjoint.r), state.finite - sandwich(reach, adjoint.N)
+        )
         return before_readings(adjoint, readings), moments
 
     zeros = jnp.zeros((blocks * n, blocks * n), system.m0.dtype)
     return lax.scan(step, Adjoint(zeros[0], zeros), (rows, filtered, readings), reverse=True)[1]
 
 
-def _plain_score(wanted: tuple[str, ...], system: System, series: Series) -> tuple[Evidence, Gradients]:
+def _plain_score(
+    wanted: tuple[str, ...], system: System, series: Series
+) -> tuple[Evidence, Gradients]:
     def log_likelihood(values: Gradients) -> Float[Array, ""]:
         fields = [values.get(name, getattr(system, name)) for name in _FIELDS]
         moved = eqx.tree_at(
-            lambda s: [getattr(s, name) for name in _FIELDS], system, fields, is_leaf=lambda x: x is None
+            lambda s: [getattr(s, name) for name in _FIELDS],
+            system,
+            fields,
+            is_leaf=lambda x: x is None,
         )
         return jnp.sum(_plain_pass(moved, series._replace(y=values.get("y", series.y)))[1][1])
 
@@ -115,7 +124,7 @@ def _evidence_jvp(primals: Sequence[Any], tangents: Sequence[PyTree]) -> tuple[E
     return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
 
 
-evidence.defjvp(_evidence_jvp, symbolic_zeros=True)
+evidence.defjvp(keeping_float64(_evidence_jvp), symbolic_zeros=True)
 
 
 def _differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:

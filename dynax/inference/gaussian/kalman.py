@@ -87,7 +87,9 @@ def _init(model: StateSpaceModel, like: Array) -> KalmanState:
 
 def _predict(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
     state = KalmanState(state.belief, state.step + 1)
-    return KalmanState(belief.predict(state.belief, *_one_step(model, TRANSITION, state, u)), state.step)
+    return KalmanState(
+        belief.predict(state.belief, *_one_step(model, TRANSITION, state, u)), state.step
+    )
 
 
 def _update(

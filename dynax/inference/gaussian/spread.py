@@ -30,7 +30,14 @@ from dynax.numerics.algebra import (
     total,
 )
 from dynax.numerics.fusion import fused
-from dynax.numerics.roots import covariance_root, decorrelate, merge, reflect, rounding, standard_deviations
+from dynax.numerics.roots import (
+    covariance_root,
+    decorrelate,
+    merge,
+    reflect,
+    rounding,
+    standard_deviations,
+)
 
 
 class Spread(NamedTuple):

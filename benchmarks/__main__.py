@@ -1,0 +1,5 @@
+"""The command line."""
+
+from benchmarks.table import main
+
+main()
