@@ -87,7 +87,11 @@ class Descent:
         scales, gradient = self.scales[index], self.gradient[index]
         # A step along which the loss is not convex would make the next direction point uphill.
         convex = np.sum(step * change, axis=1, keepdims=True) > 0
-        news = [np.where(convex & (scales > 0), step / scales, 0), convex * change * scales, gradient * scales]
+        news = [
+            np.where(convex & (scales > 0), step / scales, 0),
+            convex * change * scales,
+            gradient * scales,
+        ]
         each = self.memory[index], self.steps[index] + 1, np.stack(news, 1, dtype=self.memory.dtype)
         lanes = Lanes(1 if len(self.record.running) == 1 else 64)
         self.memory[index], direction = lanes.map(

@@ -70,9 +70,9 @@ def _gradient_noise(objective: Objective, rows: Rows, here: Points) -> Vectors:
     linear = objective.layout.kinds == Kind.LINEAR
     if not linear.any():
         return np.zeros_like(here.x)
-    digit = np.finfo(objective.dtype).eps * (np.abs(here.x) + 4 * ~linear)
-    nudged = np.concatenate([here.x + count * digit for count in (1, -2, 3)])
-    gradients = objective.evaluate(np.tile(rows, 3), nudged).gradient.reshape(3, *digit.shape)
+    digit = np.finfo(objective.dtype).eps * (np.abs(here.x) + 300 * ~linear)
+    nudged = np.concatenate([here.x + count * digit for count in (1, -1, 2, -2)])
+    gradients = objective.evaluate(np.tile(rows, 4), nudged).gradient.reshape(4, *digit.shape)
     # A nudge past the edge of where the loss is finite comes back with no gradient.
     changes = np.where(gradients != 0, np.abs(gradients - here.gradient), 0)
     return 10 * changes.max(axis=0) * linear
