@@ -1,5 +1,6 @@
 """Learning the wrapped parameters of a model, by maximum likelihood or posterior mode."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +17,7 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
-from dynax.learning.driver import Options, search
+from dynax.learning.driver import search
 from dynax.learning.lanes import Lanes
 from dynax.learning.layout import Layout, priors
 from dynax.learning.objective import Objective, Problem
@@ -52,7 +53,7 @@ def _explain_start(model: StateSpaceModel, data: Data, inference: Method | None)
     precision = Precision.of(data.y)
     explain_failure(model, data, precision.run(evidence, inference, model, data))
     for name, parameter in priors(model).items():
-        if not np.isfinite(precision.run(type(parameter).log_prior, parameter)):
+        if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
             raise InputError(f"{name} starts at a value to which its prior gives no density.")
 
 

@@ -41,7 +41,7 @@ class LineSearch(NamedTuple):
 
     @classmethod
     def start(cls, slope: Numbers, reach: Numbers) -> "LineSearch":
-        """Searches that try a step of 1 first, unless the slope holds only for a shorter `reach`."""
+        """Searches that try a step of 1 first, or `reach` if the slope holds only that far."""
         zero = np.zeros(len(slope))
         step, limit = np.minimum(reach, 1), 1.5 * _STRETCH * reach
         return cls(slope, step, limit, zero, zero - np.inf, zero.astype(int))

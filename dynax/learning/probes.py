@@ -56,7 +56,7 @@ class Probes(NamedTuple):
         concave = self.concave | (real & np.isfinite(gain) & (bend < -linear / 100))
         # Past a concave stretch there is a lower point, which a rise in the loss has overshot.
         long = (excess > _LEEWAY) | (concave & (gain < -self.noise))
-        short = ~long & (excess < 1 / _LEEWAY)
+        short = ~long & ((excess < 1 / _LEEWAY) | ~real)
         miss = np.where(real, np.abs(np.log(excess)), np.inf)
         better = real & (gain > self.best_gain)
         probes = self._replace(

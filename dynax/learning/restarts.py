@@ -7,7 +7,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from dynax.core.parameters.base import Kind
 from dynax.learning.layout import Layout
 
-_SPREADS = {Kind.LOG: 2.5, Kind.LOGIT: 2.0, Kind.ANGLE: 0.5}
+_SPREADS = {Kind.LOG: 2.5, Kind.ANGLE: 0.5}
 """The standard deviations by which starts differ, in the raw numbers that have no units."""
 
 
@@ -28,7 +28,10 @@ def draw_starts(layout: Layout, count: int, key: PRNGKeyArray | None) -> Float[n
     spreads = np.select([sizes > 0, typical > 0], [sizes, typical], 1.0)
     for kind, spread in _SPREADS.items():
         spreads[layout.kinds == kind] = spread
-    drawn = layout.start + spreads * generator(key).standard_normal((count, len(spreads)))
+    random, shape = generator(key), (count, len(spreads))
+    nearby = layout.start + spreads * random.standard_normal(shape)
+    # A logistic logit is uniform between its bounds.
+    drawn = np.where(layout.kinds == Kind.LOGIT, random.logistic(size=shape), nearby)
     return np.vstack([layout.start, drawn])
 
 

@@ -75,7 +75,7 @@ def _gradient_noise(objective: Objective, rows: Rows, here: Points) -> Vectors:
     gradients = objective.evaluate(np.tile(rows, 4), nudged).gradient.reshape(4, *digit.shape)
     # A nudge past the edge of where the loss is finite comes back with no gradient.
     changes = np.where(gradients != 0, np.abs(gradients - here.gradient), 0)
-    return 10 * changes.max(axis=0) * linear
+    return 50 * changes.max(axis=0) * linear
 
 
 def _keep_best(best: Points, index: Rows, points: Points) -> None:

@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from dynax.core.errors import InputError
@@ -35,7 +35,6 @@ CASES = {
     "triangular matrix": (stable, SHEAR, SHEAR == 0),
 }
 each_case = pytest.mark.parametrize(("wrap", "value", "fixed"), CASES.values(), ids=CASES)
-seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -75,7 +74,6 @@ def test_tracing_agrees_with_numpy_and_fixed_entries_have_no_gradient(wrap, valu
     assert not any(np.any(leaf) for leaf in jax.tree.leaves(slopes))
 
 
-@seeded
 @given(seeds)
 def test_any_step_keeps_a_covariance_valid_and_its_fixed_entries(seed):
     rng = np.random.default_rng(seed)
@@ -88,7 +86,6 @@ def test_any_step_keeps_a_covariance_valid_and_its_fixed_entries(seed):
     assert np.linalg.eigvalsh(cov)[0] >= -1e-12 * cov.max()
 
 
-@seeded
 @given(seeds)
 def test_a_step_in_a_covariance_means_the_same_in_any_units(seed):
     units = 10 ** np.random.default_rng(seed).uniform(-6, 6, 3)
@@ -97,14 +94,12 @@ def test_a_step_in_a_covariance_means_the_same_in_any_units(seed):
     np.testing.assert_allclose(scaled.value / units, plain, rtol=1e-8)
 
 
-@seeded
 @given(seeds)
 def test_any_step_keeps_dynamics_stable(seed):
     assert abs(np.linalg.eigvals(moved(stable(SHEAR), seed).value)).max() < 1
     assert abs(np.roots([1, *-moved(stable(np.zeros(4)), seed).value])).max() < 1
 
 
-@seeded
 @given(seeds)
 def test_any_step_keeps_rows_of_probabilities_and_their_zeros(seed):
     rows = moved(simplex(ROWS), seed).value
