@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
+from dynax.numerics.double import in_float64, is_tracing
 
 Output = TypeVar("Output")
 Tree = TypeVar("Tree")
@@ -51,9 +52,7 @@ def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
 
 
 def _to_host(leaf: jax.Array) -> AnyArray:
-    if isinstance(leaf, jax.core.Tracer):
-        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))  # pyright: ignore
-    return np.array(leaf)[()]
+    return leaf if isinstance(leaf, jax.core.Tracer) else np.array(leaf)[()]
 
 
 class Precision(NamedTuple):
@@ -80,6 +79,8 @@ class Precision(NamedTuple):
 
     def run(self, function: Callable[..., Output], *args: PyTree) -> Output:
         """`function(*args)`, compiled, in this precision."""
+        if is_tracing() and self.dtype != jax.dtypes.canonicalize_dtype(self.dtype):
+            return in_float64(lambda: call_compiled(function, *args))
         with self.scope():
             output = call_compiled(function, *args)
         return self.export(output)

@@ -90,6 +90,12 @@ def indices(size: int) -> Int[Array, " size"]:
     return lax.iota(np.int32, size)
 
 
+def first_largest(x: Float[Array, " k"]) -> Int[Array, ""]:
+    """`argmax`, from plain reductions, which fuse and vectorise better."""
+    places = jnp.where(x == lax.reduce_max(x, (0,)), indices(len(x)), np.int32(len(x) - 1))
+    return lax.reduce_min(places, (0,))
+
+
 def sweep(
     step: Callable[[Any, Any], tuple[Any, Any]],
     carry: PyTree,

@@ -10,21 +10,6 @@ from jaxtyping import PyTree
 Output = TypeVar("Output")
 
 
-def keeping_float64(rule: Callable[..., Output]) -> Callable[..., Output]:
-    """A transformation rule that can compute on float64 arguments.
-
-    JAX calls a rule when it transforms the code, which can be long after the scoped
-    `jax.enable_x64` in which that code was traced.
-    """
-
-    def scoped(*args: PyTree) -> Output:
-        wide = any(getattr(leaf, "dtype", None) == "float64" for leaf in jax.tree.leaves(args))
-        with jax.enable_x64(wide or jax.config.read("jax_enable_x64")):
-            return rule(*args)
-
-    return scoped
-
-
 def is_perturbed(tangent: Any) -> bool:
     """Whether a tangent given to a `custom_jvp` rule can be other than zero."""
     return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
@@ -61,7 +46,7 @@ def with_derivatives_of(
     def rule(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[Output, Output]:
         return function(*primals), perturbed_jvp(plain, primals, tangents)[1]
 
-    function.defjvp(keeping_float64(rule), symbolic_zeros=True)
+    function.defjvp(rule, symbolic_zeros=True)
     return function
 
 

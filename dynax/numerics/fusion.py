@@ -21,12 +21,12 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
-from dynax.numerics.derivatives import keeping_float64, perturbed_jvp
+from dynax.numerics.derivatives import perturbed_jvp
 
 Output = TypeVar("Output")
 
 _INLINE_OPERATIONS = """
-    abs add and argmax broadcast_in_dim concatenate cond convert_element_type copy
+    abs add and broadcast_in_dim concatenate cond convert_element_type copy
     custom_jvp_call custom_vmap_call div dynamic_slice dynamic_update_slice eq ge gt
     integer_pow iota is_finite jit le log lt max min mul ne neg not optimization_barrier
     or pad platform_index rem reshape rev rsqrt scan select_n sign slice split sqrt squeeze
@@ -67,14 +67,15 @@ def call_as_kernel(
     """
 
     # JAX 0.10 aborts on a marked call with an argument that XLA has optimised out of
-    # use. Returning the arguments, behind a barrier, keeps them all in use.
+    # use. Barriers on both sides keep constants from being folded in, and keep in use
+    # the arguments that are returned.
     @jax.jit
     def kernel(fixed: tuple[PyTree, ...], *state: PyTree) -> tuple[Output, PyTree]:
         return function(*fixed, *state), fixed
 
-    output = kernel(fixed, *state)
     if not is_fusable(kernel, fixed, *state):
-        return output[0]
+        return kernel(fixed, *state)[0]
+    output = kernel(*lax.optimization_barrier((fixed, *state)))
     marked = jax.tree.map(
         lambda leaf: set_xla_metadata(leaf, xla_cpu_small_call="true", inlineable="false"),
         output,
@@ -110,7 +111,6 @@ def by_platform(
         return lax.platform_dependent(*args, cpu=tuned, default=portable)
 
     @kernel.def_vmap
-    @keeping_float64
     def _batched(size: int, batched: list[PyTree], *args: PyTree) -> tuple[Output, PyTree]:
         axes = jax.tree.map(lambda varies: 0 if varies else None, tuple(batched))
         output = lax.platform_dependent(
@@ -124,8 +124,7 @@ def by_platform(
     def function(*args: PyTree) -> Output:
         return kernel(*args)
 
-    rule = keeping_float64(functools.partial(perturbed_jvp, portable))
-    function.defjvp(rule, symbolic_zeros=True)
+    function.defjvp(functools.partial(perturbed_jvp, portable), symbolic_zeros=True)
     return function
 
 

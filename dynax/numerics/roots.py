@@ -13,7 +13,6 @@ variance of 1e-6, even in float32.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
@@ -23,13 +22,18 @@ from dynax.numerics.algebra import (
     dot,
     drop_residue,
     epsilon,
+    first_largest,
     indices,
     outer,
+    put,
     sweep,
     take,
     total,
 )
-from dynax.numerics.fusion import fused
+from dynax.numerics.fusion import by_platform, call_as_kernel, fused
+
+_LIBRARY_MERGE = 20
+"""Past this many variables, LAPACK's unpivoted reflections are worth trying first."""
 
 
 class Reflection(NamedTuple):
@@ -38,7 +42,9 @@ class Reflection(NamedTuple):
     source: Float[Array, " v"]
     """The row of the source that is the standardised scalar."""
     others: Float[Array, "k v"]
-    """The rows independent of the scalar: a root of the conditional covariance."""
+    """The rows independent of the scalar, a root of the conditional covariance."""
+    vacant: Int[Array, ""]
+    """The row of `others` that the source has left, and that now means nothing."""
     variance: Float[Array, ""]
     """The scalar's variance, exactly 0 if it is too small to square accurately."""
     inverse_sd: Float[Array, ""]
@@ -51,36 +57,40 @@ def rounding(x: Array) -> float:
 
 
 def reflect(
-    rows: Float[Array, "k v"],
-    loads: Float[Array, " k"],
-    extra_row: Float[Array, " v"],
-    extra_load: Float[Array, ""],
-    tolerance: float,
+    rows: Float[Array, "k v"], loads: Float[Array, " k"], idle: Int[Array, ""], tolerance: float
 ) -> Reflection:
-    """Gather into one source a scalar that loads on `rows` and one extra row."""
-    rows = lax.concatenate([extra_row[None], rows], 0)
-    loads = lax.concatenate([extra_load[None], loads], 0)
+    """Gather into one source a scalar that has these `loads` on the rows.
+
+    If the scalar is constant, nothing is mixed, and the row `idle` leaves as the source.
+    """
     variance = total(loads * loads)
     # Below this some squares underflow, and the reflection is no longer orthogonal.
     active = ~(variance < float(jnp.finfo(rows.dtype).tiny) / epsilon(rows))
     sd = lax.sqrt(jnp.where(active, variance, 1))
-    pivot = lax.argmax(lax.abs(loads), 0, np.int32)
-    pivot_load = take(loads, pivot)
+    pivot = lax.select(active, first_largest(lax.abs(loads)), idle)
+    pivot_load, pivot_row = take(loads, pivot), take(rows, pivot)
 
     covariance = dot(loads, rows)
-    normal = covariance + jnp.where(pivot_load < 0, -sd, sd) * take(rows, pivot)
+    normal = covariance + jnp.where(pivot_load < 0, -sd, sd) * pivot_row
     normal *= jnp.where(active, 1 / (sd * (sd + lax.abs(pivot_load))), 0)
-    rows = drop_residue(rows - outer(loads, normal), rows, tolerance)
-
-    # The pivot's row has left as the new source, and the extra row takes its place.
-    vacated = (indices(len(rows) - 1) + 1 == pivot) & active
     inverse_sd = jnp.where(active, 1 / sd, 0)
     return Reflection(
-        source=jnp.where(active, covariance * inverse_sd, extra_row),
-        others=jnp.where(vacated[:, None], rows[:1], rows[1:]),
+        source=jnp.where(active, covariance * inverse_sd, pivot_row),
+        others=drop_residue(rows - outer(loads, normal), rows, tolerance),
+        vacant=pivot,
         variance=jnp.where(active, variance, 0),
         inverse_sd=inverse_sd,
     )
+
+
+def with_vacancies(rows: Float[Array, "k v"], count: int) -> tuple[Array, Int[Array, ""]]:
+    """`rows` followed by `count` vacant rows, and the index of the first of those."""
+    return jnp.pad(rows, ((0, count), (0, 0))), jnp.int32(len(rows))
+
+
+def without_vacancy(rows: Float[Array, "k v"], vacant: Int[Array, ""]) -> Float[Array, "k-1 v"]:
+    """`rows` with the last moved into the vacant one."""
+    return jnp.where((indices(len(rows) - 1) == vacant)[:, None], rows[-1:], rows[:-1])
 
 
 def _merge_by_reflections(
@@ -88,14 +98,34 @@ def _merge_by_reflections(
 ) -> tuple[Float[Array, "n v"], Float[Array, "k v"]]:
     columns = indices(rows.shape[1])
 
-    def eliminate(rows: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        j, joining = step
-        loads = take(rows, j, axis=1)
-        done = reflect(rows, loads, joining, take(joining, j), rounding(rows))
-        return done.others, jnp.where(columns >= j, done.source, 0)
+    def eliminate(state: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (rows, vacant), (j, joining) = state, step
+        rows = put(rows, vacant, joining)
+        done = reflect(rows, take(rows, j, axis=1), vacant, rounding(rows))
+        return (done.others, done.vacant), jnp.where(columns >= j, done.source, 0)
 
-    rest, triangle = sweep(eliminate, rows, (indices(len(triangle)), triangle))
-    return triangle, rest
+    rest, triangle = sweep(eliminate, with_vacancies(rows, 1), (indices(len(triangle)), triangle))
+    return triangle, without_vacancy(*rest)
+
+
+def _merge_by_library(
+    rows: Float[Array, "k v"], triangle: Float[Array, "n v"]
+) -> tuple[Float[Array, "n v"], Float[Array, "k v"]]:
+    """LAPACK's answer, unless some variable is so nearly fixed by others that it needs pivots."""
+    n, stacked = len(triangle), jnp.concatenate([triangle, rows])
+    upper = jnp.linalg.qr(stacked, mode="r")
+    own = diagonal(upper[:n, :n])
+    safe = jnp.all(own * own > epsilon(rows) ** 0.5 * total(stacked[:, :n] ** 2))
+    rest = jnp.pad(upper[n:], ((0, len(stacked) - len(upper)), (0, 0)))
+    return lax.cond(
+        safe,
+        lambda: (lax.sign(own)[:, None] * upper[:n], rest),
+        lambda: call_as_kernel(_merge_by_reflections, (rows, triangle)),
+    )
+
+
+_merge_medium = fused(_merge_by_reflections)
+_merge_large = by_platform(_merge_by_reflections, on_cpu=_merge_by_library)
 
 
 def merge(
@@ -108,7 +138,7 @@ def merge(
     """
     if len(triangle) <= SMALL:
         return _merge_by_reflections(rows, triangle)
-    return fused(_merge_by_reflections)(rows, triangle)
+    return (_merge_medium if len(triangle) <= _LIBRARY_MERGE else _merge_large)(rows, triangle)
 
 
 def triangular_root(rows: Float[Array, "k n"]) -> Float[Array, "n n"]:
@@ -133,7 +163,7 @@ def covariance_root(
 
     def eliminate(rest: Array, _: Array) -> tuple[Array, Array]:
         share = diagonal(rest) / jnp.where(variances > 0, variances, 1)
-        pivot = lax.argmax(share, 0, np.int32)
+        pivot = first_largest(share)
         row, active = take(rest, pivot), take(share, pivot) > floor
         row = jnp.where(active, row * lax.rsqrt(jnp.where(active, take(row, pivot), 1)), 0)
         return rest - outer(row, row), row

@@ -58,6 +58,23 @@ def test_numpy_data_stay_unrounded_under_a_float32_trace(transform, verb):
         assert_close(far, result(0.0), 1e-6)
 
 
+def test_float64_draws_and_wrapped_stationary_models_work_under_a_float32_trace(caplog):
+    model = dx.LinearGaussian(
+        F=dx.stable(0.5 * np.eye(2)), Q=dx.covariance(np.eye(2)), b=1.0, H=[1, 2], R=1.0, P0=dx.stationary()
+    )
+
+    def results():
+        draw = jax.jit(lambda key: dx.sample_posterior(model, Y, key=key))(jax.random.key(0))
+        return draw, jax.grad(dx.log_likelihood)(model, Y)
+
+    narrow = results()
+    with jax.log_compiles():
+        jax.grad(dx.log_likelihood)(model, 2 * Y)
+    assert not [record for record in caplog.records if "Compiling" in record.message]
+    with jax.enable_x64(True):
+        assert_close(narrow, results(), 1e-5)
+
+
 def test_a_singular_covariance_rounded_to_float32_is_still_accepted():
     loading = np.array([0.1, 0.7, 1.3])
     model = dx.LinearGaussian(F=np.eye(3), H=loading, Q=np.outer(loading, loading), R=1.0, P0=1.0)

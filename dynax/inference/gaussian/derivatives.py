@@ -30,7 +30,7 @@ from dynax.inference.gaussian.covariance_form import (
 from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time
 from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal, dot, sandwich
-from dynax.numerics.derivatives import is_perturbed, keeping_float64, with_derivatives_of
+from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
 
 _FEW_SENSORS = 8
 _FIELDS = ("F", "Q", "b", "H", "R", "m0", "P0")
@@ -124,7 +124,7 @@ def _evidence_jvp(primals: Sequence[Any], tangents: Sequence[PyTree]) -> tuple[E
     return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
 
 
-evidence.defjvp(keeping_float64(_evidence_jvp), symbolic_zeros=True)
+evidence.defjvp(_evidence_jvp, symbolic_zeros=True)
 
 
 def _differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,15 +10,14 @@ from typing import Any, Literal, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from dynax.core.results import Moments
-from dynax.inference.gaussian.belief import Belief
 from dynax.core.system import Affine, System
 from dynax.core.time_variation import PerStep
 from dynax.inference.evidence import Evidence, Tally
+from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.spread import (
     Gain,
     PredictLink,

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax.core.arrays import AnyArray
 from dynax.core.system import Prior
@@ -26,6 +26,7 @@ from dynax.numerics.algebra import (
     epsilon,
     gram,
     indices,
+    put,
     sweep,
     total,
 )
@@ -37,6 +38,8 @@ from dynax.numerics.roots import (
     reflect,
     rounding,
     standard_deviations,
+    with_vacancies,
+    without_vacancy,
 )
 
 
@@ -133,39 +136,47 @@ def predict_spread(
     return Spread(root[:, :n], flat), PredictLink(root[:, n:], rest[:, n:])
 
 
+class _Sensing(NamedTuple):
+    """A spread between sensors, with a `vacant` row for the next sensor's noise."""
+
+    spread: Spread
+    vacant: Int[Array, ""]
+    spare: Int[Array, ""]
+    """The first of the rows that have never been used."""
+
+
 def _observe(
-    state: tuple[Spread, Array], sensor: tuple[Array, Array]
-) -> tuple[tuple[Spread, Array], tuple[Array, Array, Array | None]]:
+    state: _Sensing, sensor: tuple[Array, Array]
+) -> tuple[_Sensing, tuple[Array, Array, Array | None]]:
     """Condition on one scalar: its gain, its variance and its flat variance."""
-    (root, flat), spare = state
-    h, noise_sd = sensor
-    nothing = jnp.zeros_like(root[0])
+    ((root, flat), vacant, spare), (h, noise_sd) = state, sensor
+    root = put(root, vacant, jnp.zeros_like(root[0]))
     loads = dot_without_residue(root[:, : len(h)], h, rounding(root))
-    seen = reflect(root, loads, nothing, noise_sd, rounding(root))
+    loads = jnp.where(indices(len(root)) == vacant, noise_sd, loads)
+    seen = reflect(root, loads, vacant, rounding(root))
     gain = seen.source * seen.inverse_sd
     if flat is None:
-        return (Spread(seen.others), spare), (gain, seen.variance, None)
+        return _Sensing(Spread(seen.others), seen.vacant, spare), (gain, seen.variance, None)
 
     # A sensor that loads on a flat source fixes that source and tells nothing about
-    # its own proper noise, which stays on as a source in the next spare row.
-    flat_loads = flat_product(flat[:, : len(h)], h)
-    fixed = reflect(flat, flat_loads, nothing, nothing[0], _flat_tolerance(flat))
+    # its own proper noise, which stays on as a source; a spare row falls vacant instead.
+    fixed = reflect(flat, flat_product(flat[:, : len(h)], h), jnp.int32(0), _flat_tolerance(flat))
     resolves = fixed.variance > 0
     gain = jnp.where(resolves, fixed.source * fixed.inverse_sd, gain)
-    untold = seen.source - seen.variance * seen.inverse_sd * gain
-    root = jnp.where((resolves & (indices(len(root)) == spare))[:, None], untold, seen.others)
-    return (Spread(root, fixed.others), spare + resolves), (gain, seen.variance, fixed.variance)
+    root = put(seen.others, seen.vacant, seen.source - seen.variance * seen.inverse_sd * gain)
+    flat = jnp.where((resolves & (indices(len(flat)) == fixed.vacant))[:, None], 0, fixed.others)
+    state = _Sensing(Spread(root, flat), lax.select(resolves, spare, seen.vacant), spare + resolves)
+    return state, (gain, seen.variance, fixed.variance)
 
 
 def _observe_each(
     spread: Spread, sensors: Float[Array, "m n"], noise_sds: Float[Array, " m"]
 ) -> tuple[Spread, tuple[Array, Array, Array | None]]:
-    spare = jnp.int32(len(spread.root))
-    if spread.flat is not None:
-        room = min(len(sensors), len(spread.flat))
-        spread = Spread(jnp.pad(spread.root, ((0, room), (0, 0))), spread.flat)
-    (spread, _), found = sweep(_observe, (spread, spare), (sensors, noise_sds))
-    return spread, found
+    spares = 0 if spread.flat is None else min(len(sensors), len(spread.flat))
+    root, vacant = with_vacancies(spread.root, 1 + spares)
+    first = _Sensing(Spread(root, spread.flat), vacant, vacant + 1)
+    ((root, flat), vacant, _), found = sweep(_observe, first, (sensors, noise_sds))
+    return Spread(without_vacancy(root, vacant), flat), found
 
 
 _observe_many = fused(_observe_each)
