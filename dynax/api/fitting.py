@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax.api.fit_options import check_options
 from dynax.api.verbs import evidence
@@ -17,8 +16,8 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
-from dynax.learning.driver import search
-from dynax.learning.lanes import Lanes
+from dynax.learning.chunks import Chunks, on_device
+from dynax.learning.driver import Options, search
 from dynax.learning.layout import Layout, priors
 from dynax.learning.objective import Objective, Problem
 from dynax.learning.result import Fit, as_fit
@@ -29,23 +28,36 @@ def _log_likelihood(method: Method | None, model: StateSpaceModel, data: Data) -
     return evidence(method, model, data).log_likelihood
 
 
-def _layout(model: StateSpaceModel, data: PyTree) -> Layout:
+def _check_fittable(model: StateSpaceModel, data: Data) -> None:
     if not isinstance(model, StateSpaceModel):
         raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
     if is_traced((model, data)):
         raise InputError(
-            "A fit runs from Python, so it cannot be traced. In place of jax.vmap use dx.fit_each, "
-            "and in place of jax.jit nothing: a fit compiles what it needs."
+            "A fit runs from Python, so it cannot be traced. For many series use dx.fit_each "
+            "in place of jax.vmap. It needs no jax.jit: it compiles what it uses."
         )
-    return Layout.of(model)
 
 
-def _on_device(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jax.device_put(x) if eqx.is_array(x) else x, tree)
-
-
-def _lanes(rows: int) -> Lanes:
-    return Lanes(1 if rows < 8 else 32)
+def _search(
+    problem: Problem,
+    own_data: Data | None,
+    observations: Int[np.ndarray, " series"],
+    precision: Precision,
+    options: Options,
+) -> Fit:
+    """One fit to the problem's data, or one to each series of `own_data`."""
+    with precision.scope():
+        objective = Objective(
+            problem=on_device(problem),
+            layout=Layout.of(problem.model),
+            dtype=precision.dtype,
+            chunks=Chunks.for_rows(len(observations) * (1 + options.restarts)),
+            observations=observations,
+            series=np.arange(len(observations)),
+            own_data=own_data,
+        )
+        outcome = search(objective, options)
+    return as_fit(problem.model, outcome, observations, precision, batched=own_data is not None)
 
 
 def _explain_start(model: StateSpaceModel, data: Data, inference: Method | None) -> None:
@@ -86,21 +98,17 @@ def fit(
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     data = as_data(y, inputs)
-    layout, precision = _layout(model, data), Precision.of(data.y)
+    _check_fittable(model, data)
     values = np.asarray(data.y)
     check_observations(values)
     observations = np.array([np.count_nonzero(~np.isnan(values))])
     if not observations[0]:
         raise InputError("y has nothing to fit: every value is missing.")
-    with precision.scope():
-        problem = _on_device(Problem(_log_likelihood, inference, model, data))
-        lanes = _lanes(1 + options.restarts)
-        outcome = search(
-            Objective(problem, layout, precision.dtype, lanes, observations, np.arange(1)), options
-        )
-    if not np.isfinite(outcome.maxima).any():
+    problem = Problem(_log_likelihood, inference, model, data)
+    result = _search(problem, None, observations, Precision.of(data.y), options)
+    if not np.isfinite(result.maxima).any():
         _explain_start(model, data, inference)
-    return as_fit(model, outcome, observations, precision, batched=False)
+    return result
 
 
 def _as_batch(ys: Any, inputs: Any) -> Data:
@@ -143,17 +151,10 @@ def fit_each(
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     data = _as_batch(ys, inputs)
-    layout, precision = _layout(model, data), Precision.of(data.y)
-    data = jax.tree.map(np.asarray, data)
-    data = data._replace(y=np.atleast_3d(data.y))
-    observations = np.count_nonzero(~np.isnan(data.y), axis=(1, 2))
-    with precision.scope():
-        problem = _on_device(Problem(_log_likelihood, inference, model, None))
-        lanes = _lanes(len(data.y) * (1 + options.restarts))
-        outcome = search(
-            Objective(
-                problem, layout, precision.dtype, lanes, observations, np.arange(len(data.y)), data
-            ),
-            options,
-        )
-    return as_fit(model, outcome, observations, precision, batched=True)
+    _check_fittable(model, data)
+    # The series stay on the host, and go to the device a chunk at a time.
+    on_host = jax.tree.map(np.asarray, data)
+    on_host = on_host._replace(y=np.atleast_3d(on_host.y))
+    observations = np.count_nonzero(~np.isnan(on_host.y), axis=(1, 2))
+    problem = Problem(_log_likelihood, inference, model, None)
+    return _search(problem, on_host, observations, Precision.of(data.y), options)

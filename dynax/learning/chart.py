@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from dynax.core.parameters.base import Kind
-from dynax.learning.lanes import Rows
+from dynax.learning.chunks import Rows
 from dynax.learning.layout import Layout
 from dynax.learning.objective import Points
 

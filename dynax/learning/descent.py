@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from dynax.core.parameters.base import Kind
 from dynax.learning.chart import Chart, Vectors
-from dynax.learning.lanes import Lanes, Rows, put, take
+from dynax.learning.chunks import Chunks, Rows, put, take
 from dynax.learning.line_search import LineSearch
 from dynax.learning.objective import Objective
 from dynax.learning.record import Record
@@ -80,6 +80,9 @@ class Descent:
         self.memory = np.zeros((count, memory_size(size), 2 * size + 1), objective.dtype)
         self.steps, self.idle_steps = np.zeros(count, np.int32), np.zeros(count, int)
         self.ending = np.full(count, Ending.INTERRUPTED)
+        # A direction is so cheap that the call costs more than the rows in it.
+        width = objective.chunks.width
+        self.chunks = Chunks(1 if width == 1 else 2 * width)
         self.longest = _longest_steps(objective.layout.kinds)
 
     def _aim(self, index: Rows, step: Vectors, change: Vectors) -> None:
@@ -93,8 +96,7 @@ class Descent:
             gradient * scales,
         ]
         each = self.memory[index], self.steps[index] + 1, np.stack(news, 1, dtype=self.memory.dtype)
-        lanes = Lanes(1 if len(self.record.running) == 1 else 64)
-        self.memory[index], direction = lanes.map(
+        self.memory[index], direction = self.chunks.map(
             _direction, (), len(index), lambda i: take(each, i)
         )
         self.direction[index] = direction = direction * scales

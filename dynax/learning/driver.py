@@ -87,7 +87,7 @@ def search(objective: Objective, options: Options) -> Outcome:
     starts = draw_starts(objective.layout, options.restarts, options.key)
     count, size = len(objective.series), starts.shape[1]
     per_series = starts.size * (2 * memory_size(size) + probe_numbers(objective.layout).max())
-    group = max(_GROUP_NUMBERS // per_series, objective.lanes.width // len(starts), 1)
+    group = max(_GROUP_NUMBERS // per_series, objective.chunks.width // len(starts), 1)
     # Searches try points at which the loss overflows, and read the infs and NaNs they get.
     with watching(count * len(starts), options.progress) as watch, np.errstate(all="ignore"):
         outcomes = [

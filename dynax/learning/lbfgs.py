@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Int
 
 from dynax.core.parameters.base import Kind
+from dynax.learning.chunks import Rows, take
 from dynax.learning.descent import Descent, Ending
-from dynax.learning.lanes import Rows, take
 from dynax.learning.line_search import Flags
 from dynax.learning.objective import Objective
 from dynax.learning.record import Record, Status

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from dynax.learning.lanes import Lanes, Rows, take
+from dynax.learning.chunks import Chunks, Rows, take
 from dynax.learning.layout import Layout, log_prior, with_vector
 
 _ROUNDING_ERRORS = 8
@@ -58,7 +58,7 @@ class Objective(NamedTuple):
     problem: Problem
     layout: Layout
     dtype: np.dtype
-    lanes: Lanes
+    chunks: Chunks
     observations: Int[np.ndarray, " series"]
     """How many values each series has that are not missing."""
     series: Int[np.ndarray, " rows"]
@@ -73,7 +73,7 @@ class Objective(NamedTuple):
     def parts(self, rows: Rows, x: Float[np.ndarray, "k p"]) -> Float[np.ndarray, "k 2+p"]:
         """The log-likelihood, the log-prior and the loss's gradient, side by side."""
         x = x.astype(self.dtype)
-        return self.lanes.map(
+        return self.chunks.map(
             _parts_and_gradient, (self.problem,), len(x), lambda i: (self.data_of(rows[i]), x[i])
         ).astype(np.float64)
 

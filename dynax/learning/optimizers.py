@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from dynax.learning.lanes import Rows, put, take
+from dynax.learning.chunks import Rows, put, take
 from dynax.learning.layout import join, split
 from dynax.learning.objective import Objective, Points, Problem
 from dynax.learning.record import Record, Status
@@ -73,12 +73,12 @@ class Stepper:
     def initial_state(self, x: Float[np.ndarray, "k p"]) -> list[np.ndarray]:
         """The states in which searches from `x` begin."""
         shared, x = (self.optimizer, self.objective.problem), x.astype(self.objective.dtype)
-        return self.objective.lanes.map(_initial_state, shared, len(x), lambda i: (x[i],))
+        return self.objective.chunks.map(_initial_state, shared, len(x), lambda i: (x[i],))
 
     def step(self, objective: Objective, rows: Rows, here: Points) -> Float[np.ndarray, "k p"]:
         """Where the optimizer goes from `here`, which are points of `objective`."""
         given = Points(*(array.astype(objective.dtype) for array in here))
-        updates, state = objective.lanes.map(
+        updates, state = objective.chunks.map(
             _update,
             (self.optimizer, objective.problem),
             len(rows),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from dynax.learning.lanes import Rows, put, take
+from dynax.learning.chunks import Rows, put, take
 from dynax.learning.objective import Objective, Points
 
 

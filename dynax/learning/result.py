@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.core.precision import Precision
+from dynax.learning.chunks import on_device
 from dynax.learning.driver import Outcome
 from dynax.learning.layout import named_parameters, with_vector
 from dynax.learning.record import Status
@@ -29,7 +30,7 @@ class Fit:
     log_prior: AnyArray
     """0 where no parameter has a prior."""
     status: Any
-    """"converged", "limit reached", "decreased", "non-finite" or "no data"."""
+    """One of "converged", "limit reached", "decreased", "non-finite" or "no data"."""
     iterations: Any
     observations: Any
     """How many values of the data are not missing."""
@@ -87,9 +88,7 @@ def as_fit(
         return values if batched else values[0].item()
 
     def export(tree: PyTree) -> PyTree:
-        if precision.on_host:
-            return tree
-        return jax.tree.map(lambda x: jax.device_put(x) if eqx.is_array(x) else x, tree)
+        return tree if precision.on_host else on_device(tree)
 
     # With its own JAX arrays, a wrapper would round its value to JAX's precision.
     model = jax.tree.map(lambda x: np.asarray(x) if eqx.is_inexact_array(x) else x, model)

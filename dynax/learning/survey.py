@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from dynax.core.parameters.base import Kind
 from dynax.learning.chart import Chart, Vectors
-from dynax.learning.lanes import Rows, put, take
+from dynax.learning.chunks import Rows, put, take
 from dynax.learning.layout import Layout
 from dynax.learning.objective import Objective, Points
 from dynax.learning.probes import Probes

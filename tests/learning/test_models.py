@@ -64,6 +64,18 @@ def test_fixed_entries_stay_exactly_and_the_rest_are_learned():
     assert "fixed" in fit.summary()
 
 
+def test_weights_on_a_simplex_reach_its_edge():
+    def mixture(weights):
+        return dx.LinearGaussian(**NO_STATE, H=0.0, R=1.0, D=weights[None])
+
+    # With orthonormal inputs, the answer is the projection of y onto the simplex.
+    model = dx.parametric(mixture, weights=dx.simplex([0.5, 0.2, 0.3, 0.0]))
+    fit = dx.fit(model, [-1.0, 0.9, 0.5, 3.0], inputs=np.eye(4))
+    assert fit.converged
+    np.testing.assert_allclose(fit.params["weights"], [0, 0.7, 0.3, 0], atol=1e-6)
+    assert fit.params["weights"][3] == 0
+
+
 class Exponential:
     def log_prob(self, value):
         return jnp.where(value < 100, -value, -jnp.inf)
