@@ -21,7 +21,9 @@ def _log_likelihood(*sizes: int, **options: Any) -> dict[str, Runner]:
         "statsmodels, univariate": for_statsmodels(arrays, y, filter_univariate=True).loglike,
     }
     if y.shape[1] > len(arrays["F"]):
-        runners["statsmodels, collapsed"] = for_statsmodels(arrays, y, filter_collapsed=True).loglike
+        runners["statsmodels, collapsed"] = for_statsmodels(
+            arrays, y, filter_collapsed=True
+        ).loglike
     return runners
 
 
@@ -77,18 +79,44 @@ RACES = [
     Race("log-likelihood, n=4 m=2 T=10,000", 8, partial(_log_likelihood, 4, 2, 10_000)),
     Race("log-likelihood, n=8 m=4 T=10,000", 5, partial(_log_likelihood, 8, 4, 10_000)),
     Race("log-likelihood, n=32 m=8 T=2,000", 2, partial(_log_likelihood, 32, 8, 2000)),
-    Race("log-likelihood, n=4 m=2 T=10,000, 10% missing", 3, partial(_log_likelihood, 4, 2, 10_000, missing=0.1)),
-    Race("log-likelihood, n=4 m=100 T=2,000, diagonal R", 2, partial(_log_likelihood, 4, 100, 2000, diagonal_R=True)),
+    Race(
+        "log-likelihood, n=4 m=2 T=10,000, 10% missing",
+        3,
+        partial(_log_likelihood, 4, 2, 10_000, missing=0.1),
+    ),
+    Race(
+        "log-likelihood, n=4 m=100 T=2,000, diagonal R",
+        2,
+        partial(_log_likelihood, 4, 100, 2000, diagonal_R=True),
+    ),
     Race("smoother, n=4 m=2 T=10,000", 3, partial(_moments, "smooth", 4, 2, 10_000)),
     Race("gradient, n=4 m=2 T=10,000", 30, partial(_gradient, 4, 2, 10_000)),
     Race("gradient, n=32 m=8 T=2,000", 3, partial(_gradient, 32, 8, 2000)),
     Race("log-likelihood, n=3 m=2 T=9,973", 8, partial(_log_likelihood, 3, 2, 9973)),
-    Race("log-likelihood, n=5 m=3 T=9,973, 10% missing", 3, partial(_log_likelihood, 5, 3, 9973, missing=0.1)),
-    Race("log-likelihood, n=8 m=4 T=2,003, 10% missing", 2, partial(_log_likelihood, 8, 4, 2003, missing=0.1)),
-    Race("log-likelihood, n=32 m=8 T=499, 10% missing", 2, partial(_log_likelihood, 32, 8, 499, missing=0.1)),
+    Race(
+        "log-likelihood, n=5 m=3 T=9,973, 10% missing",
+        3,
+        partial(_log_likelihood, 5, 3, 9973, missing=0.1),
+    ),
+    Race(
+        "log-likelihood, n=8 m=4 T=2,003, 10% missing",
+        2,
+        partial(_log_likelihood, 8, 4, 2003, missing=0.1),
+    ),
+    Race(
+        "log-likelihood, n=32 m=8 T=499, 10% missing",
+        2,
+        partial(_log_likelihood, 32, 8, 499, missing=0.1),
+    ),
     Race("log-likelihood, n=2 m=1 T=101", 2, partial(_log_likelihood, 2, 1, 101)),
     Race("filter, n=4 m=2 T=10,000", 2, partial(_moments, "filter", 4, 2, 10_000)),
-    Race("smoother, n=4 m=2 T=10,000, 10% missing", 2, partial(_moments, "smooth", 4, 2, 10_000, missing=0.1)),
+    Race(
+        "smoother, n=4 m=2 T=10,000, 10% missing",
+        2,
+        partial(_moments, "smooth", 4, 2, 10_000, missing=0.1),
+    ),
     Race("simulation, n=4 m=2 T=10,000", 2, partial(_draws, False, 4, 2, 10_000), tolerance=0.2),
-    Race("posterior draw, n=4 m=2 T=10,000", 2, partial(_draws, True, 4, 2, 10_000), tolerance=0.05),
+    Race(
+        "posterior draw, n=4 m=2 T=10,000", 2, partial(_draws, True, 4, 2, 10_000), tolerance=0.05
+    ),
 ]

@@ -44,7 +44,11 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression")
     parser.add_argument("--quick", action="store_true", help="skip first calls and memory")
     options = parser.parse_args()
-    print(f"JAX {jax.__version__}, Python {platform.python_version()}, {jax.devices()[0].device_kind}\n")
+    print(
+        f"JAX {jax.__version__}, Python {platform.python_version()},",
+        jax.devices()[0].device_kind,
+        "\n",
+    )
     heads = ["Workload", "Fastest peer", "Peer, ms", "dynax, ms", "Ratio", "Target"]
     heads += [] if options.quick else ["Peer's first call", "dynax's first call"]
     print("|", " | ".join(heads), "|\n" + "|---" * len(heads) + "|")

@@ -5,8 +5,10 @@ from dynax.api.fitting import fit, fit_each
 from dynax.api.verbs import filter, forecast, log_likelihood, sample_posterior, simulate, smooth
 from dynax.core.distributions import MultivariateNormal, Normal
 from dynax.core.errors import InferenceError, InputError
+from dynax.core.many_results import Posteriors
 from dynax.core.parameters import covariance, free, interval, positive, simplex, stable, unwrap
 from dynax.core.results import Forecast, Moments, Posterior
+from dynax.core.sequences import Sequences
 from dynax.core.time_variation import per_step
 from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
@@ -29,6 +31,8 @@ __all__ = [
     "MultivariateNormal",
     "Normal",
     "Posterior",
+    "Posteriors",
+    "Sequences",
     "StateSpaceModel",
     "covariance",
     "datasets",

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax.api.fit_options import check_options
-from dynax.api.verbs import evidence
+from dynax.api.tasks import evidence
 from dynax.core.arrays import as_array, is_traced
 from dynax.core.checks import check_observations
 from dynax.core.data import Data, as_data, as_input_tree

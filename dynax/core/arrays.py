@@ -97,3 +97,8 @@ def as_own_array(value: Any, name: str) -> AnyArray:
     """`as_array`, copied so that the caller's later changes to `value` do not reach it."""
     array = as_array(value, name)
     return array.copy() if isinstance(array, np.ndarray) else array
+
+
+def resized(array: AnyArray, length: int) -> AnyArray:
+    """`array` cut to `length` rows, or padded to that many with its last."""
+    return array if len(array) == length else array[np.minimum(np.arange(length), len(array) - 1)]

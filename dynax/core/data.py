@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.arrays import as_array, is_traced
 from dynax.core.checks import check_finite
@@ -16,6 +16,13 @@ class Data(NamedTuple):
 
     y: Float[Array, "T m"]
     inputs: PyTree | None = None
+    length: Int[Array, ""] | None = None
+    """If `y` is padded with missing rows, the number of steps before them."""
+
+    @property
+    def end(self) -> Int[Array, ""] | int:
+        """The number of steps, without padding."""
+        return len(self.y) if self.length is None else self.length
 
 
 def _as_input(value: Any, name: str) -> Any:
@@ -50,7 +57,7 @@ def as_data(y: Any, inputs: Any = None, ahead: int = 0) -> Data:
     if y.ndim not in (1, 2) or y.size == 0:
         raise InputError(
             f"y has shape {y.shape}, but must be (T,) or (T, m) with at least one step. "
-            "For many series, use jax.vmap."
+            "For many series, use dx.Sequences or jax.vmap."
         )
     reason = "one for each row of y" + (" and each step ahead" if ahead else "")
     return Data(y[:, None] if y.ndim == 1 else y, as_inputs(inputs, len(y) + ahead, reason))

@@ -1,5 +1,8 @@
 """The errors that dynax raises. Steps in their messages count from 0, like array rows."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class InputError(ValueError):
     """A model, data set or option that cannot be used. The message names the argument."""
@@ -7,3 +10,12 @@ class InputError(ValueError):
 
 class InferenceError(ValueError):
     """Valid input on which a method breaks down. The message names the step."""
+
+
+@contextlib.contextmanager
+def naming_series(number: int) -> Iterator[None]:
+    """Say, in any error raised inside, which of many series it is about."""
+    try:
+        yield
+    except (InputError, InferenceError) as error:
+        raise type(error)(f"Series {number}: {error}") from None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
@@ -51,8 +52,13 @@ def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
     return _call(function, structure, fixed, numbers)
 
 
-def _to_host(leaf: jax.Array) -> AnyArray:
-    return leaf if isinstance(leaf, jax.core.Tracer) else np.array(leaf)[()]
+def to_host(leaf: jax.Array) -> AnyArray:
+    """A writable NumPy copy, gathered from all hosts; a traced array stays as it is."""
+    if isinstance(leaf, jax.core.Tracer):
+        return leaf
+    if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+        leaf = multihost_utils.process_allgather(leaf, tiled=True)
+    return np.array(leaf)[()]
 
 
 class Precision(NamedTuple):
@@ -75,7 +81,7 @@ class Precision(NamedTuple):
 
     def export(self, tree: Tree) -> Tree:
         """Results as the user gets them. Call this outside `scope`."""
-        return jax.tree.map(_to_host, tree) if self.on_host else tree
+        return jax.tree.map(to_host, tree) if self.on_host else tree
 
     def run(self, function: Callable[..., Output], *args: PyTree) -> Output:
         """`function(*args)`, compiled, in this precision."""

@@ -8,7 +8,7 @@ import jax
 import paramax
 from jaxtyping import Array, Int, PyTree
 
-from dynax.core.arrays import as_own_array
+from dynax.core.arrays import as_own_array, resized
 from dynax.core.errors import InputError
 from dynax.numerics.algebra import take
 
@@ -63,3 +63,12 @@ def check_length(tree: PyTree, length: int) -> None:
                 f"{name} is per_step with shape {shape}, but needs {length} entries: one for "
                 "each step of the data, and of the forecast if there is one."
             )
+
+
+def with_length(tree: Tree, length: int) -> Tree:
+    """`tree` with each time-varying quantity cut short, or padded with its last entry."""
+    return jax.tree.map(
+        lambda node: PerStep(resized(node.values, length)) if is_per_step(node) else node,
+        tree,
+        is_leaf=is_per_step,
+    )

@@ -1,6 +1,6 @@
 """Adding up a log-likelihood step by step, and finding where it fails."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -27,9 +27,10 @@ class Tally(NamedTuple):
     sound_steps: Int[Array, ""]
 
     @classmethod
-    def start(cls, failure: Float[Array, ""]) -> "Tally":
-        """The tally of no steps; `failure` is 0, or NaN if the model itself is bad."""
-        return cls(RunningSum.zeros_like(failure), failure, jnp.int32(0))
+    def start(cls, dtype: Any) -> "Tally":
+        """The tally of no steps."""
+        zero = jnp.zeros((), dtype)
+        return cls(RunningSum.zeros_like(zero), zero, jnp.int32(0))
 
     def add(self, term: Float[Array, ""]) -> "Tally":
         """The tally after one more step."""

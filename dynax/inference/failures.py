@@ -7,7 +7,7 @@ import numpy as np
 import paramax
 from jaxtyping import PyTree
 
-from dynax.core.arrays import is_traced
+from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.checks import check_observations
 from dynax.core.data import Data
 from dynax.core.errors import InferenceError
@@ -35,13 +35,18 @@ def explain_failure(
     )
 
 
+def has_nan(array: AnyArray) -> bool:
+    """Whether a concrete array, on any devices, holds NaN."""
+    return bool((array != array).any())
+
+
 def explain_nan(
     model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str
 ) -> None:
-    """Raise if a concrete result, whose leaves lead with time, holds NaN."""
-    for leaf in () if is_traced(result) else jax.tree.leaves(result):
-        if (bad := np.isnan(np.asarray(leaf))).any():
-            with Precision.of(result).scope():
-                paramax.unwrap(model).check_values(inputs)
-            step = first_step + np.argwhere(bad)[0, 0]
-            raise InferenceError(f"{what} is NaN at step {step}: a value is invalid or overflowed.")
+    """Raise the reason why a concrete result, whose leaves lead with time, holds NaN."""
+    with Precision.of(result).scope():
+        paramax.unwrap(model).check_values(inputs)
+    bad = [np.argwhere(np.isnan(leaf))[0, 0] for leaf in jax.tree.leaves(result) if has_nan(leaf)]
+    raise InferenceError(
+        f"{what} is NaN at step {first_step + min(bad)}: a value is invalid or has overflowed."
+    )

@@ -15,13 +15,14 @@ from dynax.core.precision import cast
 from dynax.core.results import Forecast, Moments
 from dynax.inference.evidence import Evidence, Tally
 from dynax.models.base import StateSpaceModel
-from dynax.numerics.fusion import fused
+from dynax.numerics.dispatch import fused
+from dynax.numerics.windows import window
 
 
-def _with_next(inputs: PyTree | None, start: int, stop: int) -> tuple[PyTree, PyTree]:
+def _with_next(inputs: PyTree | None, start: Any, count: int) -> tuple[PyTree, PyTree]:
     """Each step's input, and the next step's; past the end the last one stands in."""
     later = jax.tree.map(lambda u: jnp.concatenate([u[1:], u[-1:]]), inputs)
-    return jax.tree.map(lambda u: u[start:stop], (inputs, later))
+    return window((inputs, later), start, count)
 
 
 class Method(eqx.Module):
@@ -64,13 +65,14 @@ class Method(eqx.Module):
         model = cast(model, data.y.dtype)
 
         def step(carry: tuple[Any, Tally], row: Any) -> tuple[tuple[Any, Tally], Moments]:
-            (state, tally), (y, (u, next_u)) = carry, row
+            (state, tally), (real, y, (u, next_u)) = carry, row
             state, log_density = self.update(model, state, y, u)
-            carry = self.predict(model, state, next_u), tally.add(log_density)
-            return carry, Moments(state.mean, state.cov)
+            after = self.predict(model, state, next_u), tally.add(log_density)
+            after = jax.tree.map(lambda new, old: lax.select(real, new, old), after, carry)
+            return after, Moments(state.mean, state.cov)
 
-        first = self.init(model), Tally.start(jnp.zeros((), data.y.dtype))
-        rows = data.y, _with_next(data.inputs, 0, len(data.y))
+        first = self.init(model), Tally.start(data.y.dtype)
+        rows = jnp.arange(len(data.y)) < data.end, data.y, _with_next(data.inputs, 0, len(data.y))
         (state, tally), moments = lax.scan(step, first, rows)
         return state, moments, tally.evidence
 
@@ -89,7 +91,7 @@ class Method(eqx.Module):
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, whose inputs reach that far."""
         state, evidence = self.predict_next(model, data)
-        inputs = _with_next(data.inputs, len(data.y), len(data.y) + steps)
+        inputs = _with_next(data.inputs, data.end, steps)
         arrays, static = eqx.partition((self, model), eqx.is_array)
 
         def run(arrays: PyTree, state: Any, inputs: PyTree) -> Forecast:

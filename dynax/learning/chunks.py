@@ -54,8 +54,8 @@ class Chunks(NamedTuple):
         if count < _FEWEST_TO_BATCH:
             return cls(1)
         # A CPU wants a chunk that fills its vector registers, and an accelerator all at once.
-        widest = 32 if jax.default_backend() == "cpu" else 4096
-        return cls(min(widest, max(32, 2 ** math.ceil(math.log2(count)))))
+        widest = 64 if jax.default_backend() == "cpu" else 4096
+        return cls(min(widest, max(64, 2 ** math.ceil(math.log2(count)))))
 
     def map(
         self, function: Callable[..., Any], shared: tuple, count: int, each: Callable[[Rows], tuple]

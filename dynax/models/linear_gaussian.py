@@ -14,7 +14,7 @@ from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.core.system import Affine, Prior, System
-from dynax.core.time_variation import PerStep, at_step, is_per_step, per_step_shapes
+from dynax.core.time_variation import at_step, is_per_step, per_step_shapes
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION, Equation, check_shapes, terms
 from dynax.models.quantities import (

@@ -74,7 +74,9 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, function: Flat) -
     outputs = _double.bind(*primals, function=function)
     found = iter(_double.bind(*primals, *(tangents[i] for i in moving), function=slopes))
     return outputs, [
-        next(found) if jnp.issubdtype(x.dtype, jnp.floating) else ad.Zero(jax.typeof(x).to_tangent_aval())
+        next(found)
+        if jnp.issubdtype(x.dtype, jnp.floating)
+        else ad.Zero(jax.typeof(x).to_tangent_aval())
         for x in outputs
     ]
 
@@ -82,11 +84,16 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, function: Flat) -
 def _transpose(cotangents: Sequence[Any], *args: Any, function: Flat) -> list[Any]:
     linear = [i for i, arg in enumerate(args) if ad.is_undefined_primal(arg)]
     live = [i for i, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
-    values = [jnp.zeros(a.aval.shape, a.aval.dtype) if i in linear else a for i, a in enumerate(args)]
+    values = [
+        jnp.zeros(a.aval.shape, a.aval.dtype) if i in linear else a for i, a in enumerate(args)
+    ]
 
     def pull_back(*given: Array) -> Sequence[Array]:
         mapped = _with(function, given[: len(args)], linear)
-        chosen = jax.vjp(lambda *x: [y for i, y in enumerate(mapped(*x)) if i in live], *(given[i] for i in linear))
+        chosen = jax.vjp(
+            lambda *x: [y for i, y in enumerate(mapped(*x)) if i in live],
+            *(given[i] for i in linear),
+        )
         return chosen[1](list(given[len(args) :]))
 
     found = iter(_double.bind(*values, *(cotangents[i] for i in live), function=pull_back))

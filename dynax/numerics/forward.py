@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from dynax.numerics.algebra import take
-from dynax.numerics.fusion import by_platform, call_as_kernel, is_fusable
+from dynax.numerics.batches import batchable
+from dynax.numerics.fusion import call_as_kernel, is_fusable
 from dynax.numerics.recursion import (
     Carry,
     Position,
@@ -107,7 +108,7 @@ def _in_full(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, P
     return lax.scan(step, carry, steps.inputs)
 
 
-_run = by_platform(_in_full, on_cpu=_settling)
+_run = batchable(_in_full, on_cpu=_settling)
 
 
 def run_forward(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
@@ -128,7 +129,7 @@ class _Unplanned(Recursion):
         return self.step(self.constants, fast, inputs)
 
     def gauge(self, slow: None) -> tuple[Array, Array]:
-        return jnp.zeros(1, jnp.float32), jnp.zeros(1, jnp.float32)
+        return jnp.zeros((1, 1), jnp.float32), jnp.zeros((1, 1), jnp.float32)
 
 
 def fused_scan(

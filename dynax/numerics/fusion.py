@@ -8,20 +8,17 @@ bodies whose every operation is known to qualify, and out of reach of `vmap` and
 autodiff, which would change those operations.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
-from dynax.numerics.derivatives import perturbed_jvp
 
 Output = TypeVar("Output")
 
@@ -63,7 +60,7 @@ def call_as_kernel(
 ) -> Output:
     """`function(*fixed, *state)`, as one kernel if it qualifies; `state` is updated in place.
 
-    Only the `on_cpu` side of `by_platform` may call this.
+    Only the `on_cpu` side of `dispatch.by_platform` may call this.
     """
 
     # JAX 0.10 aborts on a marked call with an argument that XLA has optimised out of
@@ -81,53 +78,3 @@ def call_as_kernel(
         output,
     )
     return lax.optimization_barrier(marked)[0]
-
-
-def _one_at_a_time(
-    function: Callable[..., Output], batched: Sequence[PyTree], *args: PyTree
-) -> Output:
-    leaves, structure = jax.tree.flatten(args)
-    varies = jax.tree.leaves(batched)
-
-    def member(rows: list[jax.Array | None]) -> Output:
-        merged = [leaf if row is None else row for row, leaf in zip(rows, leaves, strict=True)]
-        return function(*structure.unflatten(merged))
-
-    return lax.map(member, [x if v else None for x, v in zip(leaves, varies, strict=True)])
-
-
-def by_platform(
-    plain: Callable[..., Output], on_cpu: Callable[..., Output]
-) -> Callable[..., Output]:
-    """One function from two equal ones, which must close over no traced values.
-
-    The CPU runs `on_cpu`, and a batch as a loop over it. Accelerators and autodiff
-    use `plain`.
-    """
-    portable, tuned = jax.jit(plain), jax.jit(on_cpu)
-
-    @custom_vmap
-    def kernel(*args: PyTree) -> Output:
-        return lax.platform_dependent(*args, cpu=tuned, default=portable)
-
-    @kernel.def_vmap
-    def _batched(size: int, batched: list[PyTree], *args: PyTree) -> tuple[Output, PyTree]:
-        axes = jax.tree.map(lambda varies: 0 if varies else None, tuple(batched))
-        output = lax.platform_dependent(
-            *args,
-            cpu=lambda *a: _one_at_a_time(kernel, batched, *a),
-            default=jax.vmap(portable, in_axes=axes, axis_size=size),
-        )
-        return output, jax.tree.map(lambda _: True, output)
-
-    @jax.custom_jvp
-    def function(*args: PyTree) -> Output:
-        return kernel(*args)
-
-    function.defjvp(functools.partial(perturbed_jvp, portable), symbolic_zeros=True)
-    return function
-
-
-def fused(function: Callable[..., Output]) -> Callable[..., Output]:
-    """`function`, compiled to one kernel where it runs on the CPU and qualifies."""
-    return by_platform(function, lambda *args: call_as_kernel(function, args))

@@ -112,7 +112,7 @@ class Watch(NamedTuple):
     ) -> tuple["Watch", Bool[Array, ""]]:
         """The watch after one more plan, and whether that plan may be reused."""
         values, scale = recursion.gauge(slow)
-        tolerance = (16 + 2 * values.shape[-1]) * epsilon(values)
+        tolerance = (16 + 2 * values.shape[1]) * epsilon(values)
         quiet = same_step & jnp.all(lax.abs(values - self.anchor) <= tolerance * scale)
         quiet_steps = jnp.where(quiet, self.quiet_steps + 1, 0)
         # A slow recursion must be quiet for longer: a variance that falls as 1/t

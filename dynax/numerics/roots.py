@@ -30,7 +30,8 @@ from dynax.numerics.algebra import (
     take,
     total,
 )
-from dynax.numerics.fusion import by_platform, call_as_kernel, fused
+from dynax.numerics.dispatch import by_platform, fused
+from dynax.numerics.fusion import call_as_kernel
 
 _LIBRARY_MERGE = 20
 """Past this many variables, LAPACK's unpivoted reflections are worth trying first."""

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
+from dynax.numerics.batches import batchable
 from dynax.numerics.forward import advance, shifted
-from dynax.numerics.fusion import by_platform, call_as_kernel, is_fusable
+from dynax.numerics.fusion import call_as_kernel, is_fusable
 from dynax.numerics.recursion import (
     Carry,
     Position,
@@ -193,7 +194,7 @@ def _in_full(
     return RoundTrip(final, *lax.scan(step, last, (steps.inputs, earlier), reverse=True))
 
 
-_run = by_platform(_in_full, on_cpu=_taped)
+_run = batchable(_in_full, on_cpu=_taped)
 
 
 def run_round_trip(

@@ -46,7 +46,7 @@ def with_row(tree: PyTree, index: Int[Array, ""], new: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf, value: put(leaf, index, value), tree, new)
 
 
-def window(tree: PyTree, origin: Int[Array, ""], size: int) -> PyTree:
+def window(tree: PyTree, origin: Int[Array, ""] | int, size: int) -> PyTree:
     """`size` rows of every leaf, from `origin` on."""
     return jax.tree.map(
         lambda leaf: lax.dynamic_slice_in_dim(leaf, origin, size, allow_negative_indices=False),

@@ -60,7 +60,12 @@ def test_numpy_data_stay_unrounded_under_a_float32_trace(transform, verb):
 
 def test_float64_draws_and_wrapped_stationary_models_work_under_a_float32_trace(caplog):
     model = dx.LinearGaussian(
-        F=dx.stable(0.5 * np.eye(2)), Q=dx.covariance(np.eye(2)), b=1.0, H=[1, 2], R=1.0, P0=dx.stationary()
+        F=dx.stable(0.5 * np.eye(2)),
+        Q=dx.covariance(np.eye(2)),
+        b=1.0,
+        H=[1, 2],
+        R=1.0,
+        P0=dx.stationary(),
     )
 
     def results():

@@ -17,7 +17,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.results import Moments
-from dynax.core.system import Affine, System
+from dynax.core.system import System
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief, filtering, smoothing
 from dynax.inference.gaussian.belief import Belief
@@ -27,7 +27,7 @@ from dynax.inference.gaussian.covariance_form import (
     in_blocks,
     pulled_back,
 )
-from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time
+from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time, transition
 from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal, dot, sandwich
 from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
@@ -59,8 +59,7 @@ def _plain_pass(system: System, series: Series) -> tuple[Belief, Any]:
         updated = belief.update(
             predicted, now["H"], now["R"], now["y"], now["present"], system.slack
         )
-        transition = Affine(now["F"], now["Q"], now["b"])
-        return belief.predict(updated[0], transition, system.slack), updated
+        return belief.predict(updated[0], transition(now), system.slack), updated
 
     return lax.scan(step, belief.start(system.prior, system.slack), rows)
 

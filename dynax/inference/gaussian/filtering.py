@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax.core.results import Moments
 from dynax.core.system import Affine, System
@@ -28,7 +28,8 @@ from dynax.inference.gaussian.spread import (
     update_mean,
     update_spread,
 )
-from dynax.numerics.algebra import total
+from dynax.numerics.algebra import SMALL, indices, total
+from dynax.numerics.dispatch import in_lanes_if_batched
 from dynax.numerics.forward import run_forward
 from dynax.numerics.recursion import Carry, Recursion, Steps
 from dynax.numerics.roots import checked_covariance, covariance_root
@@ -39,15 +40,24 @@ class Series(NamedTuple):
 
     y: Float[Array, "T m"]
     present: Bool[Array, "T m"]
+    padding: Bool[Array, " T"] | None = None
+    """The steps past the series' end, over which the state stands still."""
 
     @classmethod
-    def of(cls, y: Float[Array, "*T m"], offset: Array | PerStep | None) -> "Series":
+    def of(
+        cls,
+        y: Float[Array, "*T m"],
+        offset: Array | PerStep | None,
+        length: Int[Array, ""] | None = None,
+    ) -> "Series":
         """Split raw observations, in which NaN is missing and inf is a fault."""
         present = ~jnp.isnan(y)
         y = jnp.where(jnp.isinf(y), jnp.nan, y)
         if offset is not None:
             y = y - (offset.values[: len(y)] if isinstance(offset, PerStep) else offset[None])
-        return cls(jnp.where(present, y, 0), present)
+        return cls(
+            jnp.where(present, y, 0), present, None if length is None else indices(len(y)) >= length
+        )
 
 
 class Progress(NamedTuple):
@@ -69,7 +79,7 @@ class StepPlan(NamedTuple):
 
 
 Quantities = dict[str, Any]
-"""Arrays by name: the fields of a `System`, and "y", "present" and "noise_root"."""
+"""Arrays by name: the fields of a `System`, and those of a `Series`."""
 
 Keep = Literal["nothing", "moments", "gains", "links"]
 
@@ -95,10 +105,22 @@ def split_by_time(system: System, series: Series) -> tuple[Quantities, Quantitie
     return constants, rows
 
 
+def transition(now: Quantities) -> Affine:
+    """The transition out of a step. It is the identity in padding, where it could overflow."""
+    step = Affine(now["F"], now["Q"], now["b"])
+    if now["padding"] is None:
+        return step
+    still = jax.tree.map(jnp.zeros_like, step)._replace(
+        matrix=jnp.eye(len(now["F"]), dtype=now["F"].dtype)
+    )
+    return jax.tree.map(lambda a, b: lax.select(now["padding"], a, b), still, step)
+
+
 class FilterPass(Recursion):
     """The Kalman filter. `keep` says what it leaves behind at each step."""
 
     constants: Quantities
+    """Here `Q` is a root, and `R` has been checked."""
     slack: float = eqx.field(static=True)
     keep: Keep = eqx.field(static=True)
 
@@ -106,9 +128,10 @@ class FilterPass(Recursion):
         """Update the spread, and predict it at the next step."""
         now, link = self.constants | inputs, self.keep == "links"
         R = checked_covariance(now["R"], self.slack) if "R" in inputs else now["R"]
-        noise_root = covariance_root(now["Q"], self.slack) if "Q" in inputs else now["noise_root"]
+        F, Q, _ = transition(now)
+        noise_root = covariance_root(Q, self.slack) if "Q" in inputs else Q
         filtered, gain, update_link = update_spread(slow, now["H"], R, now["present"], link=link)
-        predicted, predict_link = predict_spread(filtered, now["F"], noise_root, link=link)
+        predicted, predict_link = predict_spread(filtered, F, noise_root, link=link)
         if link:
             return predicted, StepPlan(gain, None, slow, filtered, update_link, predict_link)
         return predicted, StepPlan(gain, filtered.covariance() if self.keep == "moments" else None)
@@ -119,7 +142,7 @@ class FilterPass(Recursion):
         """Update the mean, and predict it at the next step."""
         now = self.constants | inputs
         mean, innovations, term = update_mean(fast.mean, plan.gain, now["y"])
-        progress = Progress(Affine(now["F"], None, now["b"]).mean(mean), fast.tally.add(term))
+        progress = Progress(transition(now).mean(mean), fast.tally.add(term))
         if self.keep == "nothing":
             return progress, None
         return progress, (mean, plan.cov if self.keep == "moments" else innovations)
@@ -137,28 +160,36 @@ def _repeats(rows: Quantities) -> Bool[Array, " T"]:
     same = [
         jnp.all(values[1:] == values[:-1], axis=tuple(range(1, values.ndim)))
         for name, values in rows.items()
-        if name not in ("y", "b")
+        if name not in ("y", "b") and values is not None
     ]
     return jnp.pad(functools.reduce(jnp.logical_and, same), (1, 0))
+
+
+def _factored(system: System) -> tuple[Quantities, Spread, Bool[Array, ""]]:
+    """The noise that all steps share, the first spread, and whether these are valid."""
+    noise = {}
+    if not isinstance(system.Q, PerStep):
+        noise["Q"] = covariance_root(system.Q, system.slack)
+    if not isinstance(system.R, PerStep):
+        noise["R"] = checked_covariance(system.R, system.slack)
+    spread = initial_spread(system.prior, system.slack)
+    # A bad value spoils every result, even where the data would never meet it.
+    fixed = [x for x in (system.F, system.b, system.H) if not isinstance(x, PerStep)]
+    arrays = [x.ravel() for x in jax.tree.leaves((fixed, noise, system.m0, spread.root))]
+    return noise, spread, jnp.all(lax.is_finite(jnp.concatenate(arrays)))
+
+
+_factored_small = in_lanes_if_batched(_factored)
 
 
 def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPass, Carry, Steps]:
     """The arguments with which a driver runs the forward pass."""
     constants, rows = split_by_time(system, series)
-    if "Q" in constants:
-        constants["noise_root"] = covariance_root(constants.pop("Q"), system.slack)
-    if "R" in constants:
-        constants["R"] = checked_covariance(constants["R"], system.slack)
-    spread = initial_spread(system.prior, system.slack)
-
-    # A bad value spoils every result, even where the data would never meet it.
-    arrays = [x.ravel() for x in jax.tree.leaves((constants, system.m0, spread.root))]
-    valid = jnp.all(lax.is_finite(jnp.concatenate(arrays)))
-    spoil = jnp.where(valid, jnp.zeros((), system.m0.dtype), jnp.nan)
-
-    progress = Progress(system.m0 + spoil, Tally.start(spoil))
-    carry = Carry(Spread(spread.root + spoil, spread.flat), progress)
-    return FilterPass(constants, system.slack, keep), carry, Steps(rows, _repeats(rows))
+    noise, spread, valid = (_factored_small if len(system.m0) <= SMALL else _factored)(system)
+    carry = Carry(
+        spread, Progress(jnp.where(valid, system.m0, jnp.nan), Tally.start(system.m0.dtype))
+    )
+    return FilterPass(constants | noise, system.slack, keep), carry, Steps(rows, _repeats(rows))
 
 
 def predict_next(system: System, series: Series) -> tuple[Belief, Evidence]:

@@ -62,7 +62,7 @@ def _check_sensors(y: Array, H: Any) -> None:
 def _arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
     system = _linear(model).system(data.inputs, data.y.dtype)
     _check_sensors(data.y, system.H)
-    return system, Series.of(data.y, system.d)
+    return system, Series.of(data.y, system.d, data.length)
 
 
 def _one_step(
@@ -97,7 +97,7 @@ def _update(
 ) -> tuple[KalmanState, Float[Array, ""]]:
     (H, R, d), slack = _one_step(model, EMISSION, state, u)
     _check_sensors(y, H)
-    (y,), (present,) = Series.of(y[None].astype(H.dtype), d)
+    (y,), (present,), _ = Series.of(y[None].astype(H.dtype), d)
     updated, log_density, _ = belief.update(state.belief, H, R, y, present, slack)
     sound = jnp.all(jnp.isfinite(updated.mean)) & jnp.all(jnp.isfinite(updated.finite))
     return KalmanState(updated, state.step), jnp.where(sound, log_density, jnp.nan)
@@ -160,7 +160,7 @@ class Kalman(Method):
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
         predicted, evidence = derivatives.predict_next(*_arrays(model, data))
-        return KalmanState(predicted, jnp.int32(len(data.y))), evidence
+        return KalmanState(predicted, jnp.int32(data.end)), evidence
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""

@@ -31,7 +31,7 @@ from dynax.inference.gaussian.filtering import (
 from dynax.inference.gaussian.smoothing import before_predict, gauge_covariance, step_back
 from dynax.inference.gaussian.spread import Gain
 from dynax.numerics.algebra import SMALL, dot, gram, outer, sweep, total
-from dynax.numerics.fusion import fused
+from dynax.numerics.dispatch import fused
 from dynax.numerics.recursion import Carry, Recursion
 from dynax.numerics.roots import triangular_root
 from dynax.numerics.round_trip import run_round_trip

@@ -104,7 +104,7 @@ class SamplePass(Recursion):
 
     def gauge(self, slow: Array | None) -> tuple[Array, Array]:
         """The flat loadings."""
-        values = jnp.zeros(1, jnp.float32) if slow is None else slow
+        values = jnp.zeros((1, 1), jnp.float32) if slow is None else slow
         return values, lax.abs(values)
 
 

@@ -30,7 +30,7 @@ from dynax.numerics.algebra import (
     sweep,
     total,
 )
-from dynax.numerics.fusion import fused
+from dynax.numerics.dispatch import fused
 from dynax.numerics.roots import (
     covariance_root,
     decorrelate,

@@ -1,0 +1,149 @@
+"""Running a task on every series of a `Sequences`, on one device or across a mesh.
+
+Each group of series is one `vmap` of the task, so every model and method is batched
+with no code of its own.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax.api import tasks
+from dynax.core.arrays import AnyArray, is_traced
+from dynax.core.data import Data, as_data
+from dynax.core.errors import InputError, naming_series
+from dynax.core.many_results import in_order
+from dynax.core.precision import Precision, to_host
+from dynax.core.sequences import Group, Sequences
+from dynax.core.time_variation import per_step_shapes, with_length
+from dynax.inference.evidence import Evidence
+from dynax.inference.failures import explain_failure
+from dynax.inference.method import Method
+from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import Parametric
+from dynax.numerics.sharding import map_rows, shard_rows
+
+Task = Callable[..., tasks.Outcome]
+
+
+def as_series(y: Any, inputs: Any, mesh: Mesh | None, ahead: int = 0) -> Data | Sequences:
+    """A verb's data, as one series or as many. With a mesh, a (B, T, m) array is many."""
+    if isinstance(y, Sequences):
+        if inputs is not None and y.groups[0].data.inputs is not None:
+            raise InputError("inputs were given twice: here, and to dx.Sequences.")
+        return y if inputs is None else Sequences(list(y), inputs)  # pyright: ignore
+    if mesh is None:
+        return as_data(y, inputs, ahead)
+    if getattr(y, "ndim", None) != 3:
+        raise InputError("mesh spreads many series over devices, so y must be dx.Sequences.")
+    return Sequences(y, inputs)
+
+
+class Batching(NamedTuple):
+    """What is static about a run over many series."""
+
+    mesh: Mesh | None
+    entries: int | None
+    """How many entries `per_step` quantities must have, if the model may have any."""
+    ahead: int
+
+    @classmethod
+    def of(
+        cls, model: StateSpaceModel, many: Sequences, mesh: Mesh | None, ahead: int = 0
+    ) -> "Batching":
+        """Check that the mesh, and inputs that reach `ahead` steps past the data, are as needed."""
+        if not isinstance(mesh, Mesh | None):
+            raise InputError(f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}.")
+        if many.groups[0].data.inputs is not None and many.ahead != ahead:
+            raise InputError(
+                f"inputs have {many.ahead} rows more than their series, but need {ahead} more."
+            )
+        # Left out where it can be, or each new longest series would compile again.
+        varies = isinstance(model, Parametric) or any(per_step_shapes(model))
+        return cls(mesh, int(many.lengths.max()) + ahead if varies else None, ahead)
+
+    def placed(self, group: Group) -> Group:
+        """The group on the mesh's devices, padded so that they have equally many rows."""
+        if self.mesh is None:
+            return group
+        count = len(group.series)
+        return shard_rows(group.with_rows(count + -count % self.mesh.size), self.mesh)
+
+    def model_for(self, model: StateSpaceModel, length: int) -> StateSpaceModel:
+        """The unwrapped model, for series padded to `length`."""
+        return with_length(tasks.unwrapped(model, self.entries), length + self.ahead)
+
+
+def _on_group(
+    task: Task,
+    batching: Batching,
+    method: Method | None,
+    model: StateSpaceModel,
+    group: Group,
+    key: PRNGKeyArray | None,
+    *options: Any,
+) -> tasks.Outcome:
+    def on_series(shared: tuple, row: Group) -> tasks.Outcome:
+        method, model, key, options = shared
+        own_key = None if key is None else jax.random.fold_in(key, row.series)
+        return task(method, model, row.data, own_key, *options)
+
+    model = batching.model_for(model, group.data.y.shape[1])
+    return map_rows(on_series, batching.mesh, (method, model, key, options), group)
+
+
+def _sum_over_series(group: Group, found: Evidence) -> Float[Array, ""]:
+    return jnp.sum(jnp.where(group.series >= 0, found.log_likelihood, 0))
+
+
+def total_log_likelihood(
+    batching: Batching, method: Method | None, model: StateSpaceModel, groups: Sequence[Group]
+) -> Float[Array, ""]:
+    """The log-likelihood of groups that have been `placed`, for use in traced code."""
+    found = [_on_group(tasks.log_likelihood, batching, method, model, g, None)[1] for g in groups]
+    return jnp.sum(jnp.stack(list(map(_sum_over_series, groups, found))))  # pyright: ignore
+
+
+def _with_total(
+    task: Task, batching: Batching, method: Any, model: Any, group: Group, *rest: Any
+) -> tuple:
+    result, found = _on_group(task, batching, method, model, group, *rest)
+    return result, found, None if found is None else _sum_over_series(group, found)
+
+
+def _explain_first_failure(
+    model: StateSpaceModel, many: Sequences, found: Sequence[Evidence]
+) -> None:
+    each = in_order(jax.tree.map(to_host, found), many.places)
+    for number in np.flatnonzero(~np.isfinite(each.log_likelihood)).tolist():
+        with naming_series(number):
+            explain_failure(model, many.data(number), Evidence(*(x[number] for x in each)))
+
+
+def run_many(
+    task: Task,
+    batching: Batching,
+    method: Method | None,
+    model: StateSpaceModel,
+    many: Sequences,
+    *rest: Any,
+) -> tuple[tuple[PyTree, ...], AnyArray]:
+    """Each group's results, and the log-likelihood of all the series."""
+    precision = Precision.of([group.data.y for group in many.groups])
+    outcomes = []
+    for group in many.groups:
+        with precision.scope():
+            placed = batching.placed(group)
+        outcomes.append(precision.run(_with_total, task, batching, method, model, placed, *rest))
+    results, found, totals = zip(*outcomes, strict=True)
+    if found[0] is None:
+        return results, None
+    total = sum(totals[1:], totals[0])
+    if not is_traced(total) and not np.isfinite(total):
+        _explain_first_failure(model, many, found)
+    return results, total

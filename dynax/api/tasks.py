@@ -1,0 +1,89 @@
+"""What each verb computes for one series, in traced code."""
+
+from typing import Any
+
+import numpy as np
+import paramax
+from jaxtyping import PRNGKeyArray
+
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.results import Posterior
+from dynax.core.time_variation import check_length
+from dynax.inference import simulation
+from dynax.inference.evidence import Evidence
+from dynax.inference.gaussian.kalman import Kalman
+from dynax.inference.method import Method
+from dynax.models.base import StateSpaceModel
+from dynax.models.linear_gaussian import LinearGaussian
+
+Outcome = tuple[Any, Evidence | None]
+"""What `task(method, model, data, key, *options)` returns."""
+
+
+def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
+    """The model as methods take it, checked to cover `length` steps."""
+    if not isinstance(model, StateSpaceModel):
+        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    model = paramax.unwrap(model)
+    if length is not None:
+        check_length(model, length)
+    return model
+
+
+def _choose(
+    method: Method | None, model: StateSpaceModel, length: int
+) -> tuple[Method, StateSpaceModel]:
+    model = unwrapped(model, length)
+    if method is None and isinstance(model, LinearGaussian):
+        return Kalman(), model
+    if method is None:
+        raise InputError(
+            f"No built-in method applies to a {type(model).__name__}: dx.Kalman() needs a "
+            "LinearGaussian model. Pass a dx.Method of your own as method=."
+        )
+    if not isinstance(method, Method):
+        raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
+    return method, model
+
+
+def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evidence:
+    """The log-likelihood, and where it fails."""
+    method, model = _choose(method, model, len(data.y))
+    return method.evidence(model, data)
+
+
+def log_likelihood(method: Method | None, model: StateSpaceModel, data: Data, _: None) -> Outcome:
+    """Nothing but the evidence."""
+    return None, evidence(method, model, data)
+
+
+def posterior(
+    method: Method | None, model: StateSpaceModel, data: Data, _: None, verb: str
+) -> Outcome:
+    """The `Posterior` from the method's `filter` or `smooth`."""
+    method, model = _choose(method, model, len(data.y))
+    moments, found = getattr(method, verb)(model, data)
+    return Posterior(moments.mean, moments.cov, found.log_likelihood), found
+
+
+def forecast(
+    method: Method | None, model: StateSpaceModel, data: Data, _: None, steps: int
+) -> Outcome:
+    """The `Forecast`."""
+    method, model = _choose(method, model, len(data.y) + steps)
+    return method.forecast(model, data, steps)
+
+
+def sample(
+    method: Method | None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
+) -> Outcome:
+    """Draws of the state path."""
+    method, model = _choose(method, model, len(data.y))
+    return method.sample_posterior(model, data, key, count)
+
+
+def simulate(_: None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, start: Any) -> Outcome:
+    """States and observations, as many and of the same type as the rows of `data.y`."""
+    steps, dtype = len(data.y), np.dtype(data.y.dtype)
+    return simulation.simulate(unwrapped(model, steps), steps, data.inputs, start, key, dtype), None
