@@ -10,12 +10,14 @@ from typing import Any
 
 import jax
 
-from benchmarks import linear_gaussian, new_process
+from benchmarks import batches, linear_gaussian, new_process
 from benchmarks.race import first_call, median_times
 
 jax.config.update("jax_enable_x64", True)
 
-RACES = {race.name: race for module in (linear_gaussian, new_process) for race in module.RACES}
+RACES = {
+    race.name: race for module in (linear_gaussian, new_process, batches) for race in module.RACES
+}
 
 
 def _call(measure: Callable[..., Any], name: str, *args: str) -> Any:

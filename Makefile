@@ -1,0 +1,31 @@
+# Each target installs what it needs into $(VENV). For another interpreter or JAX:
+#     make test PYTHON=python3.11 VENV=.venv-oldest JAX=jax==0.10.2
+PYTHON ?= python3
+VENV ?= .venv
+JAX ?= jax
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark
+.SECONDARY:
+
+demo: $(VENV)/has-plot
+	$(BIN)/python docs/examples/nile.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+
+lint: $(VENV)/has-lint $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python dynax
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/has-benchmark
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]' '$(JAX)'
+	touch $@

@@ -1,0 +1,90 @@
+"""Races on many short series. They run on JAX's default device, so on a GPU if there is one."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import simdkalman
+from dynamax.linear_gaussian_ssm import lgssm_filter, lgssm_smoother
+
+import dynax as dx
+from benchmarks.problems import Arrays, for_dynamax, random_problem
+from benchmarks.race import Race, Runner
+
+
+def _different_models(count: int, *sizes: int, gradient: bool = False) -> dict[str, Runner]:
+    problems = [random_problem(*sizes, seed=seed) for seed in range(count)]
+    given = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *problems))
+
+    def runner(log_likelihood: Any) -> Runner:
+        def slope(arrays: Arrays, y: jax.Array) -> jax.Array:
+            return jax.grad(lambda Q: log_likelihood(arrays | {"Q": Q + Q.T}, y))(arrays["Q"] / 2)
+
+        return partial(jax.jit(jax.vmap(slope if gradient else log_likelihood)), *given)
+
+    return {
+        "dynax": runner(lambda arrays, y: dx.log_likelihood(dx.LinearGaussian(**arrays), y)),
+        "dynamax": runner(lambda arrays, y: lgssm_filter(for_dynamax(arrays), y).marginal_loglik),
+    }
+
+
+def _one_model(count: int, n: int, m: int, T: int, covariances: bool) -> dict[str, Runner]:
+    arrays, y = random_problem(n, m, count * T)
+    ys, kept = y.reshape(count, T, m), 1 + covariances
+    model, params = dx.LinearGaussian(**arrays), for_dynamax(arrays)
+    peer = simdkalman.KalmanFilter(*(arrays[name] for name in ("F", "Q", "H", "R")))
+
+    def ours(y: jax.Array) -> Any:
+        post = dx.smooth(model, y)
+        return (post.mean, post.cov)[:kept]
+
+    def by_dynamax(y: jax.Array) -> Any:
+        post = lgssm_smoother(params, y)
+        return (post.smoothed_means, post.smoothed_covariances)[:kept]
+
+    def by_simdkalman() -> Any:
+        start = {"initial_value": arrays["m0"], "initial_covariance": arrays["P0"]}
+        states = peer.smooth(ys, **start, observations=False, covariances=covariances).states
+        return (states.mean, states.cov) if covariances else states.mean
+
+    on_device = jax.device_put(ys)
+    return {
+        "dynax": partial(jax.jit(jax.vmap(ours)), on_device),
+        "dynamax": partial(jax.jit(jax.vmap(by_dynamax)), on_device),
+        "simdkalman": by_simdkalman,
+    }
+
+
+RACES = [
+    Race(
+        "batch: log-likelihood of 1,024 models, n=4 m=2 T=200",
+        5,
+        partial(_different_models, 1024, 4, 2, 200),
+    ),
+    Race(
+        "batch: log-likelihood of 1,009 models, n=3 m=2 T=211",
+        5,
+        partial(_different_models, 1009, 3, 2, 211),
+    ),
+    Race(
+        "batch: gradient in Q of 1,024 models, n=4 m=2 T=200",
+        2,
+        partial(_different_models, 1024, 4, 2, 200, gradient=True),
+    ),
+    Race(
+        "batch: smoother, 10,000 series of one model, n=2 m=1 T=200",
+        2,
+        partial(_one_model, 10_000, 2, 1, 200, True),
+    ),
+    Race(
+        "batch: smoother, 10,000 series of one model, n=4 m=2 T=200",
+        2,
+        partial(_one_model, 10_000, 4, 2, 200, True),
+    ),
+    Race(
+        "batch: smoothed means, 10,000 series of one model, n=4 m=2 T=200",
+        2,
+        partial(_one_model, 10_000, 4, 2, 200, False),
+    ),
+]
