@@ -8,6 +8,9 @@ from jaxtyping import Array, Float, Int
 
 from dynax.numerics.summation import RunningSum
 
+REFUSED = -1
+"""The `sound_steps` of a parallel-in-time pass that cannot vouch for its answer."""
+
 
 class Evidence(NamedTuple):
     """A log-likelihood, and the number of steps before the first that was not finite."""

@@ -12,7 +12,7 @@ from dynax.core.checks import check_observations
 from dynax.core.data import Data
 from dynax.core.errors import InferenceError
 from dynax.core.precision import Precision
-from dynax.inference.evidence import Evidence
+from dynax.inference.evidence import REFUSED, Evidence
 from dynax.models.base import StateSpaceModel
 
 
@@ -28,6 +28,12 @@ def explain_failure(
     check_observations(np.asarray(data.y), first_step)
     with Precision.of(data.y).scope():
         paramax.unwrap(model).check_values(data.inputs, first_step)
+    if evidence.sound_steps == REFUSED:
+        raise InferenceError(
+            f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "
+            "scan over time disagrees with the filter's own steps. The usual cause is an "
+            "observation with next to no noise given the state one step before. Use Kalman()."
+        )
     raise InferenceError(
         f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "
         "innovation covariance is singular there, so that the model leaves no room for noise "

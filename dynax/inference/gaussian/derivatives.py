@@ -6,7 +6,7 @@ derivatives are those of a plain scan over the steps in `belief`.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.results import Moments
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
-from dynax.inference.gaussian import belief, filtering, smoothing
+from dynax.inference.gaussian import belief, filtering, parallel, smoothing
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.covariance_form import (
     Adjoint,
@@ -30,7 +30,10 @@ from dynax.inference.gaussian.covariance_form import (
 from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time, transition
 from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal, dot, sandwich
+from dynax.numerics.batches import Driver
 from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
+from dynax.numerics.forward import run_forward
+from dynax.numerics.round_trip import run_round_trip
 
 _FEW_SENSORS = 8
 _FIELDS = ("F", "Q", "b", "H", "R", "m0", "P0")
@@ -105,17 +108,13 @@ def _plain_score(
     return Evidence(value, jnp.int32(len(series.y))), gradients
 
 
-@jax.custom_jvp
-def evidence(system: System, series: Series) -> Evidence:
-    """The log-likelihood, with no moments kept."""
-    return _sparing_diagonal_noise(filtering.predict_next)(system, series)[1]
-
-
-def _evidence_jvp(primals: Sequence[Any], tangents: Sequence[PyTree]) -> tuple[Evidence, Evidence]:
+def _evidence_jvp(
+    round_trip: Driver, primals: Sequence[Any], tangents: Sequence[PyTree]
+) -> tuple[Evidence, Evidence]:
     slopes = {name: getattr(tangents[0], name) for name in _FIELDS} | {"y": tangents[1].y}
     slopes = {name: t for name, t in slopes.items() if any(map(is_perturbed, jax.tree.leaves(t)))}
     wanted = tuple(slopes)
-    tuned = functools.partial(score, wanted)
+    tuned = functools.partial(score, wanted, run=round_trip)
     tuned = tuned if "R" in wanted else _sparing_diagonal_noise(tuned)
     found, gradients = with_derivatives_of(functools.partial(_plain_score, wanted), tuned)(*primals)
     terms = jax.tree.leaves(jax.tree.map(lambda g, t: jnp.sum(g * t), gradients, slopes))
@@ -123,16 +122,39 @@ def _evidence_jvp(primals: Sequence[Any], tangents: Sequence[PyTree]) -> tuple[E
     return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
 
 
-evidence.defjvp(_evidence_jvp, symbolic_zeros=True)
+class Passes(NamedTuple):
+    """The passes over a `System` and a `Series`."""
+
+    evidence: Callable[..., Evidence]
+    predict_next: Callable[..., tuple[Belief, Evidence]]
+    filter_moments: Callable[..., tuple[Moments, Evidence]]
+    smooth_moments: Callable[..., tuple[Moments, Evidence]]
+    sample_paths: Callable[..., tuple[Float[Array, "count T n"], Evidence]]
 
 
-def _differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
-    return with_derivatives_of(
-        lambda system, series: (plain(system, series), evidence(system, series)),
-        _sparing_diagonal_noise(tuned),
+def _passes(forward: Driver, round_trip: Driver) -> Passes:
+    predict_next = functools.partial(filtering.predict_next, run=forward)
+
+    @jax.custom_jvp
+    def evidence(system: System, series: Series) -> Evidence:
+        return _sparing_diagonal_noise(predict_next)(system, series)[1]
+
+    evidence.defjvp(functools.partial(_evidence_jvp, round_trip), symbolic_zeros=True)
+
+    def differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+        return with_derivatives_of(
+            lambda system, series: (plain(system, series), evidence(system, series)),
+            _sparing_diagonal_noise(tuned),
+        )
+
+    return Passes(
+        evidence,
+        differentiable(predict_next, lambda *given: _plain_pass(*given)[0]),
+        differentiable(functools.partial(filtering.filter_moments, run=forward), _plain_filter),
+        differentiable(functools.partial(smoothing.smooth_moments, run=round_trip), _plain_smooth),
+        functools.partial(smoothing.sample_paths, run=round_trip),
     )
 
 
-predict_next = _differentiable(filtering.predict_next, lambda *given: _plain_pass(*given)[0])
-filter_moments = _differentiable(filtering.filter_moments, _plain_filter)
-smooth_moments = _differentiable(smoothing.smooth_moments, _plain_smooth)
+SEQUENTIAL = _passes(run_forward, run_round_trip)
+PARALLEL = _passes(parallel.run_forward, parallel.run_round_trip)

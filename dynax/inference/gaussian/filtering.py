@@ -29,6 +29,7 @@ from dynax.inference.gaussian.spread import (
     update_spread,
 )
 from dynax.numerics.algebra import SMALL, indices, total
+from dynax.numerics.batches import Driver
 from dynax.numerics.dispatch import in_lanes_if_batched
 from dynax.numerics.forward import run_forward
 from dynax.numerics.recursion import Carry, Recursion, Steps
@@ -124,13 +125,17 @@ class FilterPass(Recursion):
     slack: float = eqx.field(static=True)
     keep: Keep = eqx.field(static=True)
 
-    def plan(self, slow: Spread, inputs: Quantities, earlier: None) -> tuple[Spread, StepPlan]:
-        """Update the spread, and predict it at the next step."""
-        now, link = self.constants | inputs, self.keep == "links"
+    def matrices(self, inputs: Quantities) -> tuple[Array, Array, Array, Array]:
+        """A step's `H` and `R`, and the `F` and the root of `Q` that lead out of it."""
+        now = self.constants | inputs
         R = checked_covariance(now["R"], self.slack) if "R" in inputs else now["R"]
         F, Q, _ = transition(now)
-        noise_root = covariance_root(Q, self.slack) if "Q" in inputs else Q
-        filtered, gain, update_link = update_spread(slow, now["H"], R, now["present"], link=link)
+        return now["H"], R, F, covariance_root(Q, self.slack) if "Q" in inputs else Q
+
+    def plan(self, slow: Spread, inputs: Quantities, earlier: None) -> tuple[Spread, StepPlan]:
+        """Update the spread, and predict it at the next step."""
+        (H, R, F, noise_root), link = self.matrices(inputs), self.keep == "links"
+        filtered, gain, update_link = update_spread(slow, H, R, inputs["present"], link=link)
         predicted, predict_link = predict_spread(filtered, F, noise_root, link=link)
         if link:
             return predicted, StepPlan(gain, None, slow, filtered, update_link, predict_link)
@@ -192,13 +197,17 @@ def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPas
     return FilterPass(constants | noise, system.slack, keep), carry, Steps(rows, _repeats(rows))
 
 
-def predict_next(system: System, series: Series) -> tuple[Belief, Evidence]:
+def predict_next(
+    system: System, series: Series, run: Driver = run_forward
+) -> tuple[Belief, Evidence]:
     """The state one step past the series, and the evidence."""
-    (spread, progress), _ = run_forward(*set_up_filter(system, series, "nothing"))
+    (spread, progress), _ = run(*set_up_filter(system, series, "nothing"))
     return Belief.of(progress.mean, spread), progress.tally.evidence
 
 
-def filter_moments(system: System, series: Series) -> tuple[Moments, Evidence]:
+def filter_moments(
+    system: System, series: Series, run: Driver = run_forward
+) -> tuple[Moments, Evidence]:
     """The filtered means and covariances, and the evidence."""
-    (_, progress), (means, covs) = run_forward(*set_up_filter(system, series, "moments"))
+    (_, progress), (means, covs) = run(*set_up_filter(system, series, "moments"))
     return Moments(means, covs), progress.tally.evidence

@@ -17,10 +17,10 @@ from dynax.core.system import Affine, System
 from dynax.core.time_variation import at_step, per_step_shapes
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
-from dynax.inference.gaussian import belief, derivatives
+from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.derivatives import PARALLEL, SEQUENTIAL, Passes
 from dynax.inference.gaussian.filtering import Series
-from dynax.inference.gaussian.smoothing import sample_paths
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION, Equation
@@ -113,7 +113,20 @@ class Kalman(Method):
 
     Its steps take data as the verbs do, and compute in the precision of the state, which
     `init` takes from the model.
+
+    With `parallel=True`, a pass over T steps has a depth of O(log T), for one long series
+    on an accelerator. It gives the same answers, or refuses the model.
     """
+
+    parallel: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.parallel, bool):
+            raise InputError(f"parallel must be True or False, not {self.parallel!r}.")
+
+    @property
+    def _passes(self) -> Passes:
+        return PARALLEL if self.parallel else SEQUENTIAL
 
     def init(self, model: StateSpaceModel) -> KalmanState:
         """The state at the first step, before its observation."""
@@ -151,23 +164,23 @@ class Kalman(Method):
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
-        return derivatives.evidence(*_arrays(model, data))
+        return self._passes.evidence(*_arrays(model, data))
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
-        return derivatives.filter_moments(*_arrays(model, data))
+        return self._passes.filter_moments(*_arrays(model, data))
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
-        predicted, evidence = derivatives.predict_next(*_arrays(model, data))
+        predicted, evidence = self._passes.predict_next(*_arrays(model, data))
         return KalmanState(predicted, jnp.int32(data.end)), evidence
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""
-        return derivatives.smooth_moments(*_arrays(model, data))
+        return self._passes.smooth_moments(*_arrays(model, data))
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """Draws of the whole state path given all the observations."""
-        return sample_paths(*_arrays(model, data), key, count)
+        return self._passes.sample_paths(*_arrays(model, data), key, count)

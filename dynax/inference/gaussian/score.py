@@ -31,6 +31,7 @@ from dynax.inference.gaussian.filtering import (
 from dynax.inference.gaussian.smoothing import before_predict, gauge_covariance, step_back
 from dynax.inference.gaussian.spread import Gain
 from dynax.numerics.algebra import SMALL, dot, gram, outer, sweep, total
+from dynax.numerics.batches import Driver
 from dynax.numerics.dispatch import fused
 from dynax.numerics.recursion import Carry, Recursion
 from dynax.numerics.roots import triangular_root
@@ -180,7 +181,9 @@ def _align(gradient: Array, name: str, quantity: PerStep) -> PerStep:
     return PerStep(gradient[:length])
 
 
-def score(wanted: tuple[str, ...], system: System, series: Series) -> tuple[Evidence, Gradients]:
+def score(
+    wanted: tuple[str, ...], system: System, series: Series, run: Driver = run_round_trip
+) -> tuple[Evidence, Gradients]:
     """The evidence, and the log-likelihood's gradient in each of the `wanted` names."""
     with_states = "F" in wanted or "H" in wanted
     forward, first, steps = set_up_filter(system, series, "links" if with_states else "gains")
@@ -196,7 +199,7 @@ def score(wanted: tuple[str, ...], system: System, series: Series) -> tuple[Evid
         RunningSum.zeros_like(summed),
     )
     last = Carry(Curvature(jnp.zeros((n, n), dtype), sensitivity), slope)
-    trip = run_round_trip(forward, first, backward, last, steps)
+    trip = run(forward, first, backward, last, steps)
 
     curvature, slope = trip.backward
     found = {"m0": slope.r, **slope.totals.value}

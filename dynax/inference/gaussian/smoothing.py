@@ -19,6 +19,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.filtering import Series, StepPlan, set_up_filter
 from dynax.inference.gaussian.spread import Spread, flat_product
 from dynax.numerics.algebra import diagonal, dot, gram, outer
+from dynax.numerics.batches import Driver
 from dynax.numerics.recursion import Carry, Recursion
 from dynax.numerics.roots import triangular_root
 from dynax.numerics.round_trip import run_round_trip
@@ -108,18 +109,20 @@ class SamplePass(Recursion):
         return values, lax.abs(values)
 
 
-def smooth_moments(system: System, series: Series) -> tuple[Moments, Evidence]:
+def smooth_moments(
+    system: System, series: Series, run: Driver = run_round_trip
+) -> tuple[Moments, Evidence]:
     """The smoothed means and covariances, and the evidence."""
     forward, first, steps = set_up_filter(system, series, "links")
     n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
     root = jnp.diag(jnp.pad(jnp.ones(n, dtype), (0, q)))
     last = Carry(Spread(root, jnp.eye(q, dtype=dtype) if q else None), jnp.zeros(n + q, dtype))
-    trip = run_round_trip(forward, first, SmoothPass(), last, steps)
+    trip = run(forward, first, SmoothPass(), last, steps)
     return Moments(*trip.outputs), trip.forward.fast.tally.evidence
 
 
 def sample_paths(
-    system: System, series: Series, key: PRNGKeyArray, count: int
+    system: System, series: Series, key: PRNGKeyArray, count: int, run: Driver = run_round_trip
 ) -> tuple[Float[Array, "count T n"], Evidence]:
     """Draws of the whole state path given the series, and the evidence."""
     forward, first, steps = set_up_filter(system, series, "links")
@@ -130,5 +133,5 @@ def sample_paths(
     normals = jax.random.normal(steps_key, (length, count, n + min(m, q)), dtype)
     steps = steps._replace(inputs=steps.inputs | {"normals": normals})
     last = Carry(jnp.eye(q, dtype=dtype) if q else None, sources)
-    trip = run_round_trip(forward, first, SamplePass(), last, steps)
+    trip = run(forward, first, SamplePass(), last, steps)
     return jnp.swapaxes(trip.outputs, 0, 1), trip.forward.fast.tally.evidence

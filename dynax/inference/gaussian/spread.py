@@ -110,7 +110,7 @@ def flat_product(a: Array, b: Array) -> Array:
     return dot_without_residue(a, b, _flat_tolerance(a))
 
 
-def _beside_identity(rows: Float[Array, "k n"]) -> Float[Array, "k n+k"]:
+def beside_identity(rows: Float[Array, "k n"]) -> Float[Array, "k n+k"]:
     """Add each source as a variable of its own, to see what becomes of it."""
     return jnp.concatenate([rows, jnp.eye(len(rows), dtype=rows.dtype)], axis=1)
 
@@ -132,7 +132,7 @@ def predict_spread(
     flat = None if spread.flat is None else flat_product(spread.flat, F.T)
     if not link:
         return Spread(merge(rows, noise_root)[0], flat), None
-    root, rest = merge(_beside_identity(rows), jnp.pad(noise_root, ((0, 0), (0, len(rows)))))
+    root, rest = merge(beside_identity(rows), jnp.pad(noise_root, ((0, 0), (0, len(rows)))))
     return Spread(root[:, :n], flat), PredictLink(root[:, n:], rest[:, n:])
 
 
@@ -198,7 +198,7 @@ def update_spread(
         sensors = dot_without_residue(unmix, sensors, rounding(H))
     noise_sds = jnp.where(present, standard_deviations(R), 0)
     if link:
-        rows, k = _beside_identity(spread.rows), len(spread.root)
+        rows, k = beside_identity(spread.rows), len(spread.root)
         spread = Spread(rows[:k], None if spread.flat is None else rows[k:])
 
     observe = _observe_each if max(H.shape) <= SMALL else _observe_many
