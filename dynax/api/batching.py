@@ -4,7 +4,8 @@ Each group of series is one `vmap` of the task, so every model and method is bat
 with no code of its own.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,6 @@ from dynax.api import tasks
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.data import Data, as_data
 from dynax.core.errors import InputError, naming_series
-from dynax.core.many_results import in_order
 from dynax.core.precision import Precision, to_host
 from dynax.core.sequences import Group, Sequences
 from dynax.core.time_variation import per_step_shapes, with_length
@@ -31,17 +31,27 @@ from dynax.numerics.sharding import map_rows, shard_rows
 Task = Callable[..., tasks.Outcome]
 
 
+def as_sequences(series: Any, inputs: Any) -> Sequences:
+    """Many series with their inputs, which may come inside the `Sequences` or beside it."""
+    if not isinstance(series, Sequences):
+        return Sequences(series, inputs)
+    if inputs is None:
+        return series
+    if series.groups[0].data.inputs is not None:
+        raise InputError("inputs were given twice: here, and to dx.Sequences.")
+    return Sequences([series[number] for number in range(len(series))], inputs)
+
+
 def as_series(y: Any, inputs: Any, mesh: Mesh | None, ahead: int = 0) -> Data | Sequences:
     """A verb's data, as one series or as many. With a mesh, a (B, T, m) array is many."""
-    if isinstance(y, Sequences):
-        if inputs is not None and y.groups[0].data.inputs is not None:
-            raise InputError("inputs were given twice: here, and to dx.Sequences.")
-        return y if inputs is None else Sequences(list(y), inputs)  # pyright: ignore
-    if mesh is None:
-        return as_data(y, inputs, ahead)
-    if getattr(y, "ndim", None) != 3:
-        raise InputError("mesh spreads many series over devices, so y must be dx.Sequences.")
-    return Sequences(y, inputs)
+    if not isinstance(y, Sequences):
+        if mesh is None:
+            return as_data(y, inputs, ahead)
+        if getattr(y, "ndim", None) != 3:
+            raise InputError("mesh spreads many series over devices, so y must be dx.Sequences.")
+    many = as_sequences(y, inputs)
+    many.check_inputs()
+    return many
 
 
 class Batching(NamedTuple):
@@ -117,12 +127,12 @@ def _with_total(
 
 
 def _explain_first_failure(
-    model: StateSpaceModel, many: Sequences, found: Sequence[Evidence]
+    model: StateSpaceModel, many: Sequences, group: Group, found: Evidence
 ) -> None:
-    each = in_order(jax.tree.map(to_host, found), many.places)
-    for number in np.flatnonzero(~np.isfinite(each.log_likelihood)).tolist():
+    for row in group.real_rows[~np.isfinite(found.log_likelihood[group.real_rows])]:
+        number = int(group.series[row])
         with naming_series(number):
-            explain_failure(model, many.data(number), Evidence(*(x[number] for x in each)))
+            explain_failure(model, many.data(number), Evidence(*(x[row] for x in found)))
 
 
 def run_many(
@@ -131,19 +141,20 @@ def run_many(
     method: Method | None,
     model: StateSpaceModel,
     many: Sequences,
+    groups: Iterable[Group],
     *rest: Any,
 ) -> tuple[tuple[PyTree, ...], AnyArray]:
-    """Each group's results, and the log-likelihood of all the series."""
-    precision = Precision.of([group.data.y for group in many.groups])
-    outcomes = []
-    for group in many.groups:
+    """The results of some `groups` of the series of `many`, and their log-likelihood."""
+    precision = Precision.of(many.groups[0].data.y)
+    results, totals = [], []
+    for group in groups:
         with precision.scope():
             placed = batching.placed(group)
-        outcomes.append(precision.run(_with_total, task, batching, method, model, placed, *rest))
-    results, found, totals = zip(*outcomes, strict=True)
-    if found[0] is None:
-        return results, None
-    total = sum(totals[1:], totals[0])
-    if not is_traced(total) and not np.isfinite(total):
-        _explain_first_failure(model, many, found)
-    return results, total
+        result, found, total = precision.run(
+            _with_total, task, batching, method, model, placed, *rest
+        )
+        if found is not None and not is_traced(total) and not math.isfinite(total):
+            _explain_first_failure(model, many, group, jax.tree.map(to_host, found))
+        results.append(result)
+        totals.append(total)
+    return tuple(results), None if totals[0] is None else sum(totals[1:], totals[0])

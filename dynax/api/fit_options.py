@@ -1,4 +1,4 @@
-"""Checking the options that `fit` and `fit_each` share."""
+"""Checking the options of `fit` and `fit_each`."""
 
 import math
 import numbers
@@ -31,3 +31,19 @@ def check_options(
         key=None if key is None else check_key(key),
         progress=progress,
     )
+
+
+def check_batch_size(batch_size: Any, options: Options, many: bool) -> int | None:
+    """The size of a minibatch, if there are to be any, with all that they need."""
+    if batch_size is None:
+        return None
+    if not many:
+        raise InputError("batch_size counts series, so y must be dx.Sequences.")
+    if options.optimizer is None:
+        raise InputError(
+            "L-BFGS needs exact gradients, so batch_size needs optimizer=, such as "
+            "optax.adam(1e-2)."
+        )
+    if options.key is None:
+        raise InputError("Minibatches are random, so they need key=, such as jax.random.key(0).")
+    return check_count(batch_size, "batch_size")

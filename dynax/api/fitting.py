@@ -3,32 +3,28 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.sharding import Mesh
+from jaxtyping import PRNGKeyArray
 
-from dynax.api.fit_options import check_options
-from dynax.api.tasks import evidence
-from dynax.core.arrays import as_array, is_traced
-from dynax.core.checks import check_observations
-from dynax.core.data import Data, as_data, as_input_tree
+from dynax.api import objectives, tasks
+from dynax.api.batching import Batching, as_sequences, as_series, run_many
+from dynax.api.fit_options import check_batch_size, check_options
+from dynax.core.arrays import is_traced
+from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
+from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
-from dynax.learning.chunks import Chunks, on_device
-from dynax.learning.driver import Options, search
-from dynax.learning.layout import Layout, priors
-from dynax.learning.objective import Objective, Problem
+from dynax.learning.driver import search
+from dynax.learning.layout import priors
+from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
 
 
-def _log_likelihood(method: Method | None, model: StateSpaceModel, data: Data) -> Float[Array, ""]:
-    return evidence(method, model, data).log_likelihood
-
-
-def _check_fittable(model: StateSpaceModel, data: Data) -> None:
+def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
     if not isinstance(model, StateSpaceModel):
         raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
     if is_traced((model, data)):
@@ -38,32 +34,18 @@ def _check_fittable(model: StateSpaceModel, data: Data) -> None:
         )
 
 
-def _search(
-    problem: Problem,
-    own_data: Data | None,
-    observations: Int[np.ndarray, " series"],
-    precision: Precision,
-    options: Options,
-) -> Fit:
-    """One fit to the problem's data, or one to each series of `own_data`."""
-    with precision.scope():
-        objective = Objective(
-            problem=on_device(problem),
-            layout=Layout.of(problem.model),
-            dtype=precision.dtype,
-            chunks=Chunks.for_rows(len(observations) * (1 + options.restarts)),
-            observations=observations,
-            series=np.arange(len(observations)),
-            own_data=own_data,
-        )
-        outcome = search(objective, options)
-    return as_fit(problem.model, outcome, observations, precision, batched=own_data is not None)
+def _precision(data: Data | Sequences) -> Precision:
+    return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
 
 
-def _explain_start(model: StateSpaceModel, data: Data, inference: Method | None) -> None:
+def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Objective) -> None:
     """Raise the reason why the likelihood or a prior is not finite at the start."""
-    precision = Precision.of(data.y)
-    explain_failure(model, data, precision.run(evidence, inference, model, data))
+    precision, (batching, inference) = _precision(data), objective.problem.settings
+    if isinstance(data, Data):
+        explain_failure(model, data, precision.run(tasks.evidence, inference, model, data))
+    else:
+        groups = data.groups if objective.minibatches is None else objective.minibatches.pieces()
+        run_many(tasks.log_likelihood, batching, inference, model, data, groups, None)
     for name, parameter in priors(model).items():
         if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
             raise InputError(f"{name} starts at a value to which its prior gives no density.")
@@ -79,56 +61,44 @@ def fit(
     max_iterations: int = 1000,
     tolerance: float = 1e-8,
     restarts: int = 0,
+    batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Maximise the log-likelihood, plus any log-priors, over the wrapped parameters.
 
     Args:
         model: Its wrapped values are where the search starts.
-        y: One series.
+        y: One series, or `Sequences` that share the model.
         inputs: A row for each step.
         optimizer: Any optax optimizer. The default is L-BFGS, scaled to the problem.
         inference: The method that computes the likelihood.
         max_iterations: The most steps to take from each start.
         tolerance: The gain in log-likelihood that is not worth another step.
         restarts: How many random starts to try, besides the model's own.
-        key: Draws the starts.
+        batch_size: How many series each step of `optimizer` sees. By default, all.
+        key: Draws the starts and the minibatches.
+        mesh: The devices over which to spread the series.
         progress: Whether to show a bar. By default, only in a terminal or notebook.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    data = as_data(y, inputs)
+    data, starts = as_series(y, inputs, mesh), 1 + options.restarts
+    batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     _check_fittable(model, data)
-    values = np.asarray(data.y)
-    check_observations(values)
-    observations = np.array([np.count_nonzero(~np.isnan(values))])
-    if not observations[0]:
-        raise InputError("y has nothing to fit: every value is missing.")
-    problem = Problem(_log_likelihood, inference, model, data)
-    result = _search(problem, None, observations, Precision.of(data.y), options)
-    if not np.isfinite(result.maxima).any():
-        _explain_start(model, data, inference)
-    return result
-
-
-def _as_batch(ys: Any, inputs: Any) -> Data:
-    if hasattr(ys, "columns"):
-        raise InputError(
-            "ys must lead with the series, but a DataFrame's rows are usually steps. For one "
-            "series in each column, pass ys.to_numpy().T."
-        )
-    ys, inputs = as_array(ys, "ys"), as_input_tree(inputs)
-    if ys.ndim not in (2, 3) or ys.size == 0:
-        raise InputError(
-            f"ys has shape {ys.shape}, but must be (B, T) or (B, T, m), and not empty."
-        )
-    for leaf in jax.tree.leaves(inputs):
-        if leaf.shape[:2] != ys.shape[:2]:
-            raise InputError(
-                f"inputs has shape {leaf.shape}, but must lead with {ys.shape[:2]}, like ys. "
-                "To share inputs between series, use numpy.broadcast_to."
-            )
-    return Data(ys, inputs)
+    precision = _precision(data)
+    with precision.scope():
+        if isinstance(data, Data):
+            objective = objectives.for_one_series(model, inference, data, starts)
+        else:
+            settings = Batching.of(model, data, mesh), inference
+            objective = objectives.for_all_series(model, settings, data.groups, starts, batch_size)
+        if not objective.observations.any():
+            raise InputError("y has nothing to fit: every value is missing.")
+        outcome = search([objective], options)
+    if not np.isfinite(outcome.maxima).any():
+        _explain_start(model, data, objective)
+    return as_fit(model, outcome, precision, batched=False)
 
 
 def fit_each(
@@ -142,19 +112,21 @@ def fit_each(
     tolerance: float = 1e-8,
     restarts: int = 0,
     key: PRNGKeyArray | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Fit the model to each series of `ys`, (B, T) or (B, T, m). The options are `fit`'s.
+    """Fit the model to each series of `ys`. The options are `fit`'s.
 
+    `ys` is `Sequences`, a list of series of any lengths, or a (B, T) or (B, T, m) array.
     `inputs` and every field of the result lead with B. A series that cannot be fitted
     raises nothing and affects no other: its status says what happened.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    data = _as_batch(ys, inputs)
-    _check_fittable(model, data)
-    # The series stay on the host, and go to the device a chunk at a time.
-    on_host = jax.tree.map(np.asarray, data)
-    on_host = on_host._replace(y=np.atleast_3d(on_host.y))
-    observations = np.count_nonzero(~np.isnan(on_host.y), axis=(1, 2))
-    problem = Problem(_log_likelihood, inference, model, None)
-    return _search(problem, on_host, observations, Precision.of(data.y), options)
+    many, starts = as_sequences(ys, inputs), 1 + options.restarts
+    _check_fittable(model, many)
+    precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
+    with precision.scope():
+        each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
+        outcome = search(each, options)
+    order = many.places.order([len(objective.series) for objective in each])
+    return as_fit(model, outcome.in_order(order), precision, batched=True)

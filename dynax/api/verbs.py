@@ -42,7 +42,7 @@ def _run(
     """The task's result, by group if there are many series, and the log-likelihood."""
     if isinstance(data, Sequences):
         batching = Batching.of(model, data, mesh, ahead)
-        return run_many(task, batching, method, model, data, key, *options)
+        return run_many(task, batching, method, model, data, data.groups, key, *options)
     result, found = Precision.of(data.y).run(task, method, model, data, key, *options)
     if found is None:
         return result, None
@@ -159,7 +159,7 @@ def sample_posterior(
 
 def simulate(
     model: StateSpaceModel,
-    steps: int | Any,
+    steps: Any,
     *,
     key: PRNGKeyArray,
     inputs: Any = None,
@@ -176,7 +176,7 @@ def simulate(
     blank = np.zeros if precision.on_host else jax.numpy.zeros
     if np.ndim(steps):
         blanks = [blank(check_count(count, "steps"), precision.dtype) for count in steps]
-        data = Sequences(blanks, inputs)
+        data = as_series(Sequences(blanks, inputs), None, mesh)
     else:
         data = as_series(blank(check_count(steps, "steps"), precision.dtype), inputs, mesh)
     drawn = _run(tasks.simulate, None, model, data, mesh, start, key=check_key(key))[0]

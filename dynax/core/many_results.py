@@ -11,14 +11,16 @@ from jaxtyping import PyTree
 from dynax.core.arrays import AnyArray
 from dynax.core.results import Posterior
 from dynax.core.sequences import Places
+from dynax.numerics.sharding import indexable
 
 
 def in_order(groups: Sequence[PyTree], places: Places) -> PyTree:
     """The groups' results as one, with a row for each series. Rows must be of one shape."""
-    starts = np.cumsum([0] + [len(jax.tree.leaves(group)[0]) for group in groups])
-    order = starts[places.table[:, 0]] + places.table[:, 1]
-    if len(groups) == 1 and np.array_equal(order, np.arange(starts[-1])):
+    sizes = [len(jax.tree.leaves(group)[0]) for group in groups]
+    order = places.order(sizes)
+    if len(groups) == 1 and np.array_equal(order, np.arange(sizes[0])):
         return groups[0]
+    groups = indexable(groups)
     return jax.tree.map(lambda *x: x[0].__array_namespace__().concatenate(x)[order], *groups)
 
 
@@ -27,6 +29,7 @@ def by_series(groups: Sequence[AnyArray], places: Places, time_axis: int = 0) ->
     before = (slice(None),) * time_axis
     if np.ptp(places.lengths) == 0:
         return in_order([x[:, *before, : places.lengths[0]] for x in groups], places)
+    groups = indexable(groups)
     return [groups[group][row, *before, :length] for group, row, length in places.table.tolist()]
 
 
@@ -47,7 +50,7 @@ class Posteriors(eqx.Module):
 
     def __getitem__(self, number: int) -> Posterior:
         group, row, length = self.places.table[number].tolist()
-        post = self.groups[group]
+        post = indexable(self.groups[group])
         return Posterior(post.mean[row, :length], post.cov[row, :length], post.log_likelihood[row])
 
     @property

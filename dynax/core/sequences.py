@@ -6,15 +6,22 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Int, PyTree
+from jaxtyping import Bool, Int, PyTree
 
 from dynax.core.arrays import AnyArray, as_array, is_traced, resized
 from dynax.core.checks import check_finite
 from dynax.core.data import Data, as_data, as_input_tree
 from dynax.core.errors import InputError, naming_series
+from dynax.core.precision import to_host
+from dynax.numerics.sharding import indexable
 
 _FREE_PADDING = 2**16
 """Padding of this many steps in all costs less than compiling for one more group."""
+
+
+def on_host(tree: PyTree) -> PyTree:
+    """`tree` with its concrete arrays as NumPy's, from whichever devices and hosts."""
+    return jax.tree.map(lambda x: to_host(x) if isinstance(x, jax.Array) else x, tree)
 
 
 class Group(NamedTuple):
@@ -24,9 +31,25 @@ class Group(NamedTuple):
     series: Int[AnyArray, " rows"]
     """Each row's number in the `Sequences`, or -1 for a row that only pads the group."""
 
+    @property
+    def real_rows(self) -> Int[np.ndarray, " series"]:
+        """The rows that hold a series. They come first."""
+        return np.flatnonzero(on_host(self.series) >= 0)
+
+    @property
+    def has_bad_inputs(self) -> Bool[np.ndarray, " rows"]:
+        """Which rows have a concrete input that is missing or infinite."""
+        bad = np.zeros(len(self.series), bool)
+        for leaf in jax.tree.leaves(on_host(self.data.inputs)):
+            if not is_traced(leaf):
+                bad |= ~np.isfinite(leaf).reshape(len(bad), -1).all(axis=1)
+        return bad
+
     def with_rows(self, count: int) -> "Group":
         """The group padded to `count` rows. They copy the last, and so share its gaps."""
-        data, series = jax.tree.map(lambda leaf: resized(leaf, count), self)
+        if count == len(self.series):
+            return self
+        data, series = jax.tree.map(lambda leaf: resized(leaf, count), indexable(self))
         where = series.__array_namespace__().where
         return Group(data, where(np.arange(count) < len(self.series), series, -1))
 
@@ -45,6 +68,10 @@ class Places(eqx.Module):
     def lengths(self) -> Int[np.ndarray, " series"]:
         """Each series' length."""
         return self.table[:, 2]
+
+    def order(self, sizes: list[int]) -> Int[np.ndarray, " series"]:
+        """Each series' row, once groups with `sizes` rows are laid end to end."""
+        return np.cumsum([0, *sizes])[self.table[:, 0]] + self.table[:, 1]
 
 
 def _round_up(size: int) -> int:
@@ -96,10 +123,6 @@ def _from_array(ys: AnyArray, inputs: Any) -> tuple[list[Group], int]:
                 f"inputs has shape {leaf.shape}, but must lead with {ys.shape[:2]}, like the "
                 "series. To share inputs between series, use numpy.broadcast_to."
             )
-        if not is_traced(leaf) and not np.isfinite(leaf).all():
-            first = np.argwhere(~np.isfinite(leaf))[0, 0]
-            with naming_series(first):
-                check_finite(np.asarray(leaf[first]), "inputs", first_step=0)
     data = Data(ys if ys.ndim == 3 else ys[..., None], inputs)
     return [Group(data, np.arange(len(ys), dtype=np.int32))], ahead
 
@@ -116,7 +139,9 @@ def _checked(ys: list[Any], inputs: Any) -> tuple[list[Data], int]:
         with naming_series(i):
             y, u = as_array(y, "y"), as_input_tree(u)
             ahead = ahead if each or not y.ndim else _surplus(u, len(y), axis=0)
-            each.append(as_data(y, u, ahead))
+            # The inputs' values are checked on use, as `fit_each` lets a bad series through.
+            blank = jax.tree.map(lambda leaf: np.broadcast_to(0.0, leaf.shape), u)
+            each.append(as_data(y, blank, ahead)._replace(inputs=u))
             shapes = [
                 jax.tree.map(lambda leaf: leaf.shape[1:], data[:2]) for data in (each[-1], each[0])
             ]
@@ -136,7 +161,8 @@ def _from_list(ys: list[Any], inputs: Any) -> tuple[list[Group], int]:
         u = jax.tree.map(
             lambda *u, rows=length + ahead: _stacked(list(u), rows), *(d.inputs for d in members)
         )
-        group = Group(Data(y, u, lengths[numbers]), numbers.astype(np.int32))
+        own_lengths: AnyArray = lengths[numbers]
+        group = Group(Data(y, u, own_lengths), numbers.astype(np.int32))
         groups.append(group.with_rows(_round_up(len(numbers))))
     dtype = np.result_type(*(group.data.y.dtype for group in groups))
     return [g._replace(data=g.data._replace(y=g.data.y.astype(dtype))) for g in groups], ahead
@@ -184,8 +210,16 @@ class Sequences(eqx.Module):
     def __getitem__(self, number: int) -> AnyArray:
         return self.data(number).y
 
+    def check_inputs(self) -> None:
+        """Refuse a concrete input that is missing or infinite."""
+        for group in self.groups:
+            for row in np.flatnonzero(group.has_bad_inputs):
+                for leaf in jax.tree.leaves(on_host(group.data.inputs)):
+                    with naming_series(int(group.series[row])):
+                        check_finite(leaf[row], "inputs", first_step=0)
+
     def data(self, number: int) -> Data:
         """One series and its inputs, without padding."""
         group, row, length = self.places.table[number].tolist()
-        y, inputs, _ = self.groups[group].data
+        y, inputs, _ = indexable(self.groups[group].data)
         return Data(y[row, :length], jax.tree.map(lambda u: u[row, : length + self.ahead], inputs))

@@ -4,21 +4,18 @@ Rows go through in chunks of a fixed width. A search hands over only the rows th
 still need work, so one that has finished costs nothing.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Int, PyTree
 
-from dynax.core.precision import call_compiled
+from dynax.core.precision import call_compiled, to_host
+from dynax.numerics.sharding import map_rows, rows_per_call, rows_worth_singly, shard_rows
 
 Rows = Int[np.ndarray, " k"]
-
-_FEWEST_TO_BATCH = 8
-"""Fewer rows than this go one at a time, through the code compiled for a single fit."""
 
 
 def take(tree: PyTree, rows: Any) -> Any:
@@ -34,28 +31,34 @@ def put(tree: PyTree, rows: Any, values: PyTree) -> None:
 
 def on_device(tree: PyTree) -> PyTree:
     """`tree` with its arrays as JAX's, which compiles nothing."""
-    return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, tree)
+    arrays = np.ndarray | np.generic
+    return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, arrays) else x, tree)
 
 
-def _on_chunk(function: Callable[..., Any], shared: tuple, chunk: tuple) -> Any:
-    if len(jax.tree.leaves(chunk)[0]) > 1:
-        return jax.vmap(lambda row: function(*shared, *row))(chunk)
-    return take(function(*shared, *take(chunk, 0)), None)
+def _on_chunk(function: Callable[..., Any], mesh: Mesh | None, shared: tuple, chunk: tuple) -> Any:
+    if mesh is None and len(jax.tree.leaves(chunk)[0]) == 1:
+        return take(function(*shared, *take(chunk, 0)), None)
+    return map_rows(lambda shared, row: function(*shared, *row), mesh, shared, chunk)
 
 
 class Chunks(NamedTuple):
-    """How many rows one call takes."""
+    """How many rows one call takes, and the devices that share them."""
 
     width: int
+    mesh: Mesh | None = None
 
     @classmethod
-    def for_rows(cls, count: int) -> "Chunks":
-        """A width that suits `count` rows, from so few choices that most counts share one."""
-        if count < _FEWEST_TO_BATCH:
-            return cls(1)
-        # A CPU wants a chunk that fills its vector registers, and an accelerator all at once.
-        widest = 64 if jax.default_backend() == "cpu" else 4096
-        return cls(min(widest, max(64, 2 ** math.ceil(math.log2(count)))))
+    def for_rows(cls, count: int, mesh: Mesh | None = None) -> "Chunks":
+        """Chunks that suit `count` rows."""
+        return cls(rows_per_call(count, mesh), mesh)
+
+    def narrowed(self, count: int) -> "Chunks":
+        """These chunks, or single rows if `count` of those cost less than one wide call."""
+        return Chunks(1) if self.mesh is None and count <= rows_worth_singly() else self
+
+    def _send(self, function: Callable[..., Any], shared: tuple, chunk: tuple) -> Any:
+        chunk = chunk if self.mesh is None else shard_rows(chunk, self.mesh)
+        return call_compiled(_on_chunk, function, self.mesh, shared, chunk)
 
     def map(
         self, function: Callable[..., Any], shared: tuple, count: int, each: Callable[[Rows], tuple]
@@ -63,8 +66,6 @@ class Chunks(NamedTuple):
         """`function(*shared, *row)` for `count` rows, which `each` supplies by their numbers."""
         # The last chunk repeats its last row. All are sent off before any is waited for.
         numbers = np.minimum(np.arange(count + -count % self.width), count - 1)
-        outputs = [
-            call_compiled(_on_chunk, function, shared, each(chunk))
-            for chunk in numbers.reshape(-1, self.width)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
+        chunks = numbers.reshape(-1, self.width)
+        outputs = [self._send(function, shared, each(chunk)) for chunk in chunks]
+        return jax.tree.map(lambda *x: np.concatenate([*map(to_host, x)])[:count], *outputs)

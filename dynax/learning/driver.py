@@ -1,11 +1,13 @@
 """Running the searches of a fit: every start of every series, a group at a time."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
+from dynax.learning.chunks import take
 from dynax.learning.descent import memory_size
 from dynax.learning.layout import priors
 from dynax.learning.lbfgs import search_by_lbfgs
@@ -13,7 +15,8 @@ from dynax.learning.objective import Objective
 from dynax.learning.optimizers import search_by_optimizer
 from dynax.learning.progress import Watcher, watching
 from dynax.learning.record import Record, Status
-from dynax.learning.restarts import best_starts, draw_starts
+from dynax.learning.restarts import best_starts, draw_starts, generator
+from dynax.learning.stochastic import search_by_minibatches
 from dynax.learning.survey import probe_numbers
 
 _GROUP_NUMBERS = 2**18
@@ -39,9 +42,16 @@ class Outcome(NamedTuple):
     log_prior: Float[np.ndarray, " series"]
     status: Shaped[np.ndarray, " series"]
     iterations: Int[np.ndarray, " series"]
+    observations: Int[np.ndarray, " series"]
     maxima: Float[np.ndarray, "series starts"]
     histories: Float[np.ndarray, " entries"]
     """The history of each series, end to end."""
+
+    def in_order(self, order: Int[np.ndarray, " series"]) -> "Outcome":
+        """The outcome with its series rearranged."""
+        histories = np.split(self.histories, np.cumsum(self.iterations + 1)[:-1])
+        rearranged = take(self._replace(histories=None), order)
+        return rearranged._replace(histories=np.concatenate([histories[i] for i in order]))
 
 
 def conclude(objective: Objective, record: Record, starts: int, tolerance: float) -> Outcome:
@@ -63,6 +73,7 @@ def conclude(objective: Objective, record: Record, starts: int, tolerance: float
         log_prior=parts[:, 1],
         status=record.status[rows],
         iterations=record.iterations[rows],
+        observations=objective.observations[objective.series[rows]],
         maxima=-loss.reshape(-1, starts),
         histories=np.concatenate([histories[row] for row in rows]),
     )
@@ -76,22 +87,36 @@ def _search_group(
     record = Record(objective, points, options.max_iterations, watch)
     if options.optimizer is None:
         search_by_lbfgs(objective, record, options.tolerance)
+    elif objective.minibatches is not None and options.key is not None:
+        minibatches = objective.minibatches
+        samples = minibatches.endless(generator(options.key))
+        search_by_minibatches(
+            objective, record, options.tolerance, options.optimizer, samples, minibatches.per_epoch
+        )
     elif record.running.any():
         search_by_optimizer(objective, record, options.tolerance, options.optimizer)
     watch(record)
     return conclude(objective, record, len(starts), options.tolerance)
 
 
-def search(objective: Objective, options: Options) -> Outcome:
-    """Fit each series of `objective`."""
-    starts = draw_starts(objective.layout, options.restarts, options.key)
-    count, size = len(objective.series), starts.shape[1]
-    per_series = starts.size * (2 * memory_size(size) + probe_numbers(objective.layout).max())
-    group = max(_GROUP_NUMBERS // per_series, objective.chunks.width // len(starts), 1)
+def _groups(objective: Objective, starts: int) -> Iterator[Objective]:
+    """The objective for as many of its series at a time as fit in bounded memory."""
+    size = len(objective.layout.start)
+    per_series = starts * size * (2 * memory_size(size) + probe_numbers(objective.layout).max())
+    group = max(_GROUP_NUMBERS // per_series, objective.chunks.width // starts, 1)
+    for series in np.split(objective.series, range(group, len(objective.series), group)):
+        yield objective._replace(series=series)
+
+
+def search(objectives: Sequence[Objective], options: Options) -> Outcome:
+    """Fit each series of each objective. All are of one model."""
+    starts = draw_starts(objectives[0].layout, options.restarts, options.key)
+    count = len(starts) * sum(len(objective.series) for objective in objectives)
     # Searches try points at which the loss overflows, and read the infs and NaNs they get.
-    with watching(count * len(starts), options.progress) as watch, np.errstate(all="ignore"):
+    with watching(count, options.progress) as watch, np.errstate(all="ignore"):
         outcomes = [
-            _search_group(objective._replace(series=series), starts, options, watch)
-            for series in np.split(objective.series, range(group, count, group))
+            _search_group(group, starts, options, watch)
+            for objective in objectives
+            for group in _groups(objective, len(starts))
         ]
     return jax.tree.map(lambda *groups: np.concatenate(groups), *outcomes)

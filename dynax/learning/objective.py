@@ -5,6 +5,7 @@ searches run on the host and ask for them a batch of points at a time. Each row 
 search is one problem: a series, or one of several starts on it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.learning.chunks import Chunks, Rows, take
 from dynax.learning.layout import Layout, log_prior, with_vector
+from dynax.learning.minibatches import Minibatches, Sample
 
 _ROUNDING_ERRORS = 8
 """The error of a loss, in units of the last place of the sum of its terms' sizes."""
@@ -29,20 +31,20 @@ class Points(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """What all rows share. `log_likelihood` takes the method, a model and data."""
+    """What all rows share. `log_likelihood` takes the settings, a model and data."""
 
     log_likelihood: Callable[[Any, Any, Any], Float[Array, ""]]
-    method: Any
+    settings: Any
     model: PyTree
     data: PyTree | None
-    """None where each row has its own."""
+    """None where each row has its own, or where it comes in minibatches."""
 
     def loss(self, own_data: PyTree | None, x: Float[Array, " p"]) -> tuple[Array, Array]:
         """The loss at `x`, with the log-likelihood and the log-prior that make it up."""
         model = with_vector(self.model, x)
         data = self.data if own_data is None else own_data
         parts = jnp.array(
-            [self.log_likelihood(self.method, model, data), log_prior(model)], x.dtype
+            [self.log_likelihood(self.settings, model, data), log_prior(model)], x.dtype
         )
         return -parts.sum(), parts
 
@@ -65,6 +67,12 @@ class Objective(NamedTuple):
     """The series of each row."""
     own_data: PyTree | None = None
     """The data on the host, by series, unless the problem holds it."""
+    minibatches: Minibatches | None = None
+    """The data that all rows share, if it is too large for the problem to hold."""
+
+    def on(self, sample: Sample) -> "Objective":
+        """The estimate of this objective from one of its minibatches."""
+        return self._replace(problem=self.problem._replace(data=sample), minibatches=None)
 
     def data_of(self, rows: Rows) -> PyTree | None:
         """The data that `rows` do not share."""
@@ -72,10 +80,21 @@ class Objective(NamedTuple):
 
     def parts(self, rows: Rows, x: Float[np.ndarray, "k p"]) -> Float[np.ndarray, "k 2+p"]:
         """The log-likelihood, the log-prior and the loss's gradient, side by side."""
+        if self.minibatches is not None:
+            estimates = map(lambda sample: self.on(sample).parts(rows, x), self.minibatches.epoch())
+            return functools.reduce(np.add, estimates) / self.minibatches.per_epoch
         x = x.astype(self.dtype)
-        return self.chunks.map(
-            _parts_and_gradient, (self.problem,), len(x), lambda i: (self.data_of(rows[i]), x[i])
-        ).astype(np.float64)
+        # The last few searches of a batch take as many steps again as all the rest.
+        return (
+            self.chunks.narrowed(len(x))
+            .map(
+                _parts_and_gradient,
+                (self.problem,),
+                len(x),
+                lambda i: (self.data_of(rows[i]), x[i]),
+            )
+            .astype(np.float64)
+        )
 
     def evaluate(self, rows: Rows, x: Float[np.ndarray, "k p"]) -> Points:
         """The loss of each row at its vector. A row may come more than once."""

@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.learning.chunks import Rows, put, take
 from dynax.learning.layout import join, split
+from dynax.learning.line_search import Numbers
 from dynax.learning.objective import Objective, Points, Problem
 from dynax.learning.record import Record, Status
-from dynax.learning.survey import take_survey
+from dynax.learning.survey import Survey, take_survey
 
 _FIRST_PATIENCE = 3
 """Steps without a change in the loss before a survey. It doubles after each that fails."""
@@ -88,6 +89,25 @@ class Stepper:
         return here.x + updates
 
 
+def judge(
+    objective: Objective, record: Record, rows: Rows, here: Points, tolerance: float
+) -> Survey:
+    """Stop the rows for which `here` is a maximum, not a plateau or a place of small steps."""
+    survey = take_survey(objective, rows, here)
+    negligible = tolerance + objective.noise(rows, here.loss)
+    lowest = np.minimum(survey.best.loss, record.points.loss[rows])
+    at_best = np.maximum(here.loss - lowest, survey.promise) <= negligible
+    record.stop(rows[at_best], Status.CONVERGED)
+    return survey
+
+
+def note_decreases(objective: Objective, record: Record, first: Numbers, last: Numbers) -> None:
+    """Mark the searches that ran out of steps with a higher loss than they began with."""
+    everyone = np.arange(len(first))
+    worse = last > first + objective.noise(everyone, first)
+    record.stop(everyone[worse & (record.status == Status.LIMIT_REACHED)], Status.DECREASED)
+
+
 def search_by_optimizer(
     objective: Objective, record: Record, tolerance: float, optimizer: Any
 ) -> None:
@@ -98,14 +118,8 @@ def search_by_optimizer(
     calm, patience = np.zeros(len(everyone), int), np.full(len(everyone), _FIRST_PATIENCE)
 
     def review(rows: Rows) -> None:
-        """Tell a maximum from a plateau, and from steps that are merely small."""
-        here = take(current, rows)
-        survey = take_survey(objective, rows, here)
-        negligible = tolerance + objective.noise(rows, here.loss)
-        lowest = np.minimum(survey.best.loss, record.points.loss[rows])
-        at_best = np.maximum(here.loss - lowest, survey.promise) <= negligible
-        record.stop(rows[at_best], Status.CONVERGED)
-        if (leave := survey.on_plateau & ~at_best).any():
+        survey = judge(objective, record, rows, take(current, rows), tolerance)
+        if (leave := survey.on_plateau & record.running[rows]).any():
             put(current, rows[leave], take(survey.best, leave))
             put(stepper.state, rows[leave], stepper.initial_state(survey.best.x[leave]))
         calm[rows], patience[rows] = 0, np.where(leave, _FIRST_PATIENCE, 2 * patience[rows])
@@ -115,14 +129,11 @@ def search_by_optimizer(
         there = objective.evaluate(rows, stepper.step(objective, rows, here))
         finite = np.isfinite(there.loss)
         record.stop(rows[~finite], Status.NON_FINITE)
-        best = there.loss <= record.points.loss[rows]
         put(current, rows, there)
-        put(record.points, rows[best], take(there, best))
+        record.keep_best(rows, there)
         record.count(rows[finite], there.loss[finite])
         still = np.abs(there.loss - here.loss) <= tolerance + objective.noise(rows, here.loss)
         calm[rows] = (calm[rows] + 1) * still
         if len(resting := np.flatnonzero(record.running & (calm >= patience))):
             review(resting)
-
-    worse = current.loss > first_loss + objective.noise(everyone, first_loss)
-    record.stop(everyone[worse & (record.status == Status.LIMIT_REACHED)], Status.DECREASED)
+    note_decreases(objective, record, first_loss, current.loss)

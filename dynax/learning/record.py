@@ -60,6 +60,11 @@ class Record:
         put(self.points, rows, points)
         self.count(rows, points.loss)
 
+    def keep_best(self, rows: Rows, points: Points) -> None:
+        """Hold on to those of `points` that are as good as any before."""
+        best = points.loss <= self.points.loss[rows]
+        put(self.points, rows[best], take(points, best))
+
     def histories(self) -> list[Float[np.ndarray, " iterations+1"]]:
         """For each row, minus the loss at the start and after every iteration."""
         rows, losses = map(np.concatenate, zip(*self._log, strict=True))

@@ -75,9 +75,7 @@ def _stacked(model: PyTree, count: int) -> PyTree:
     return jax.tree.map(stack, model)
 
 
-def as_fit(
-    model: PyTree, outcome: Outcome, observations: np.ndarray, precision: Precision, batched: bool
-) -> Fit:
+def as_fit(model: PyTree, outcome: Outcome, precision: Precision, batched: bool) -> Fit:
     """The result as the user gets it. Call this outside the scope of the precision."""
 
     def own(values: np.ndarray) -> Any:
@@ -100,7 +98,7 @@ def as_fit(
         log_prior=export(own(outcome.log_prior)),
         status=plain(outcome.status),
         iterations=plain(outcome.iterations),
-        observations=plain(observations),
+        observations=plain(outcome.observations),
         maxima=export(own(outcome.maxima)),
         _histories=outcome.histories.astype(precision.dtype),
     )

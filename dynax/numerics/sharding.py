@@ -1,18 +1,72 @@
 """Spreading rows of work over the devices of a mesh, on one host or many."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
+from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-_ROWS = PartitionSpec("rows")
+from dynax.numerics.batches import WIDTH
+
+_FEWEST_TO_BATCH = 8
+"""Fewer rows than this go one at a time, through the code compiled for a single row."""
+
+_ACCELERATOR_ROWS = 4096
 
 
-def _in_a_line(mesh: Mesh) -> Mesh:
-    return Mesh(mesh.devices.ravel(), ("rows",))
+def rows_per_call(count: int, mesh: Mesh | None) -> int:
+    """How many of `count` rows one call should take, from so few choices that most share one."""
+    devices = 1 if mesh is None else mesh.size
+    if count < _FEWEST_TO_BATCH * devices:
+        return devices
+    # A CPU wants one block of lanes, and an accelerator all the rows at once.
+    platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+    widest = WIDTH if platform == "cpu" else _ACCELERATOR_ROWS
+    return devices * min(widest, max(WIDTH, 2 ** math.ceil(math.log2(count / devices))))
+
+
+def rows_worth_singly() -> int:
+    """The most rows that are quicker one at a time than padded to fill a wide call."""
+    return WIDTH // 16 if jax.default_backend() == "cpu" else 0
+
+
+def _as_used(mesh: Mesh, traced: PyTree = None) -> Mesh:
+    """The mesh with automatic axes, unless `jax.set_mesh` or traced arrays hold it explicit.
+
+    Outside `jax.set_mesh`, JAX cannot differentiate a result on explicit axes.
+    """
+    held = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(traced)]
+    if any(other.explicit_axes for other in [jax.sharding.get_abstract_mesh(), *held]):
+        return mesh
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def _by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+
+
+def _typed_by_rows(tree: PyTree, mesh: Mesh) -> PyTree:
+    """`tree` as `shard_map` wants it on explicit axes, which are part of an array's type."""
+    if not mesh.explicit_axes:
+        return tree
+    return jax.sharding.reshard(tree, NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
+
+
+def indexable(tree: PyTree) -> PyTree:
+    """`tree`, with arrays gathered if they lie along explicit axes, where JAX picks no rows."""
+
+    def gather(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or not any(jax.typeof(leaf).sharding.spec):
+            return leaf
+        typed = jax.typeof(leaf) if isinstance(leaf, Tracer) else leaf
+        mesh = typed.sharding.mesh  # pyright: ignore[reportAttributeAccessIssue]
+        return jax.sharding.reshard(leaf, NamedSharding(mesh, PartitionSpec()))
+
+    return jax.tree.map(gather, tree)
 
 
 def shard_rows(tree: PyTree, mesh: Mesh) -> PyTree:
@@ -20,10 +74,10 @@ def shard_rows(tree: PyTree, mesh: Mesh) -> PyTree:
 
     Every host passes the same arrays, and sends its own devices their rows alone.
     """
-    sharding = NamedSharding(_in_a_line(mesh), _ROWS)
+    sharding = _by_rows(_as_used(mesh))
 
     def place(leaf: Any) -> Array:
-        if isinstance(leaf, jax.core.Tracer):
+        if isinstance(leaf, Tracer):
             return leaf  # pyright: ignore[reportReturnType]
         if isinstance(leaf, jax.Array) and (
             jax.process_count() == 1 or not leaf.is_fully_addressable
@@ -48,5 +102,9 @@ def map_rows(
 
     if mesh is None:
         return batch(arrays, rows)
-    specs = {"in_specs": (PartitionSpec(), _ROWS), "out_specs": _ROWS}
-    return jax.shard_map(batch, mesh=_in_a_line(mesh), check_vma=False, **specs)(arrays, rows)
+    mesh = _as_used(mesh, rows)
+    spec = _by_rows(mesh).spec
+    mapped = jax.shard_map(
+        batch, mesh=mesh, in_specs=(PartitionSpec(), spec), out_specs=spec, check_vma=False
+    )
+    return mapped(arrays, _typed_by_rows(rows, mesh))

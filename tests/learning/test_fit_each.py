@@ -30,7 +30,7 @@ def test_a_bad_series_spoils_no_other():
     assert not np.isfinite(fits.log_likelihood[3])
     assert np.isfinite(fits.params["R"]).all()
     good = np.delete(np.arange(40), [3, 4, 5])
-    np.testing.assert_array_equal(fits.params["R"][good], clean.params["R"][good])
+    np.testing.assert_allclose(fits.params["R"][good], clean.params["R"][good], rtol=1e-9)
     assert "No data" in fits.summary()
 
 
