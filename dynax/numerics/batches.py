@@ -11,7 +11,7 @@ A driver's arguments are each pass with its first carry, and then the `Steps`.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
+from dynax.numerics.algebra import indices
 from dynax.numerics.dispatch import BatchRule, by_platform, one_at_a_time, side_by_side
 from dynax.numerics.lanes import (
     batch_first,
@@ -48,6 +49,9 @@ _full_step = jax.jit(full_step)
 
 class _InLanes(Recursion):
     """A batch of recursions as one, which settles when all its members have."""
+
+    window_bytes: ClassVar[int] = 2**21
+    """Operations on lanes are long enough to do without one kernel, so fill the cache instead."""
 
     members: Recursion
     width: int = eqx.field(static=True)
@@ -117,7 +121,7 @@ def _in_blocks(driver: Driver, width: int, size: int, batched: PyTree, args: PyT
         own, shared = block(origin)
         return (with_window(outputs[0], origin, own), shared), None
 
-    origins = jnp.minimum(jnp.arange(0, size, width, dtype=jnp.int32), size - width)
+    origins = jnp.minimum(width * indices(math.ceil(size / width)), size - width)
     own, shared = block.eval_shape(origins[0])
     blank = blank_rows(row_shapes(own), size), jax.tree.map(jnp.zeros_like, shared)
     own, shared = lax.scan(visit, blank, origins)[0]

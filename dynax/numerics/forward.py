@@ -81,7 +81,7 @@ def _cross_window(recursion: Recursion, steps: Steps, *state: Any) -> tuple[Posi
 def _settling(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
     length = len(steps.repeats)
     _, output, fusable = step_shapes(recursion, carry, steps)
-    size = min(length, rows_that_fit((row_shapes(steps), output), fusable))
+    size = min(length, rows_that_fit((row_shapes(steps), output), fusable, recursion.window_bytes))
 
     def cross(state: tuple[Position, PyTree]) -> tuple[Position, PyTree]:
         position, outputs = state

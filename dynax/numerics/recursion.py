@@ -7,7 +7,7 @@ step itself changes. Accelerators and autodiff run a plain `lax.scan` of the sam
 """
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -39,6 +39,9 @@ class Recursion(eqx.Module):
     `inputs` is one step's row of the inputs. In a backward pass, `earlier` is the
     forward pass's plan or output at that step; in a forward pass it is None.
     """
+
+    window_bytes: ClassVar[int] = 48 * 2**10
+    """The size of a window on one array, leaving room for an operation that touches several."""
 
     @abc.abstractmethod
     def plan(self, slow: Any, inputs: Any, earlier: Any) -> tuple[Any, Any]:

@@ -84,11 +84,6 @@ def reflect(
     )
 
 
-def with_vacancies(rows: Float[Array, "k v"], count: int) -> tuple[Array, Int[Array, ""]]:
-    """`rows` followed by `count` vacant rows, and the index of the first of those."""
-    return jnp.pad(rows, ((0, count), (0, 0))), jnp.int32(len(rows))
-
-
 def without_vacancy(rows: Float[Array, "k v"], vacant: Int[Array, ""]) -> Float[Array, "k-1 v"]:
     """`rows` with the last moved into the vacant one."""
     return jnp.where((indices(len(rows) - 1) == vacant)[:, None], rows[-1:], rows[:-1])
@@ -97,16 +92,27 @@ def without_vacancy(rows: Float[Array, "k v"], vacant: Int[Array, ""]) -> Float[
 def _merge_by_reflections(
     rows: Float[Array, "k v"], triangle: Float[Array, "n v"]
 ) -> tuple[Float[Array, "n v"], Float[Array, "k v"]]:
-    columns = indices(rows.shape[1])
+    n, columns = len(triangle), indices(rows.shape[1])
 
     def eliminate(state: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple, Array]:
-        (rows, vacant), (j, joining) = state, step
-        rows = put(rows, vacant, joining)
-        done = reflect(rows, take(rows, j, axis=1), vacant, rounding(rows))
-        return (done.others, done.vacant), jnp.where(columns >= j, done.source, 0)
+        (rows, newest), (j, following) = state, step
+        done = reflect(rows, take(rows, j, axis=1), newest, rounding(rows))
+        state = put(done.others, done.vacant, following), done.vacant
+        return state, jnp.where(columns >= j, done.source, 0)
 
-    rest, triangle = sweep(eliminate, with_vacancies(rows, 1), (indices(len(triangle)), triangle))
-    return triangle, without_vacancy(*rest)
+    # Each row of the triangle joins in the place that the one before it has left.
+    state = lax.concatenate([rows, triangle[:1]], 0), jnp.int32(len(rows))
+    if n < len(columns):
+        state, done = sweep(eliminate, state, (indices(n), jnp.pad(triangle[1:], ((0, 1), (0, 0)))))
+        return done, without_vacancy(*state)
+
+    # With no columns after it, the last variable needs only its variance.
+    state, done = (
+        sweep(eliminate, state, (indices(n - 1), triangle[1:])) if n > 1 else (state, triangle[1:])
+    )
+    loads = state[0][:, -1]
+    last = jnp.where(columns == n - 1, standard_deviations(total(loads * loads)), 0)
+    return lax.concatenate([done, last[None]], 0), rows
 
 
 def _merge_by_library(

@@ -139,8 +139,10 @@ def _taped(
     plan, recorded, fusable = step_shapes(forward, first, steps)
     _, output, fusable_back = step_shapes(backward, last, steps, (plan, recorded))
     fusable &= fusable_back
-    size = min(length, rows_that_fit((row_shapes(steps), recorded, output), fusable))
-    capacity = min(size, rows_that_fit(plan, fusable))
+    size = min(
+        length, rows_that_fit((row_shapes(steps), recorded, output), fusable, forward.window_bytes)
+    )
+    capacity = min(size, rows_that_fit(plan, fusable, forward.window_bytes))
 
     def cross(start: Position, tape: _Tape, back: _Return) -> tuple[Position, _Tape, _Return]:
         origin = jnp.minimum(start.t, length - size)

@@ -13,17 +13,14 @@ from jaxtyping import Array, Int, PyTree
 
 from dynax.numerics.algebra import put, take
 
-_WINDOW_BYTES = 48 * 2**10
-"""Per array, leaving room for an operation that touches several."""
 
-
-def rows_that_fit(shapes: PyTree, fusable: bool) -> int:
+def rows_that_fit(shapes: PyTree, fusable: bool, window_bytes: int) -> int:
     """How many rows of these shapes make a window.
 
     A step that cannot be fused is slow, and wants longer windows to spread it over.
     """
     widest = max(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
-    return max(_WINDOW_BYTES // widest, 16 if fusable else 256)
+    return max(window_bytes // widest, 16 if fusable else 256)
 
 
 def row_shapes(tree: PyTree) -> PyTree:

@@ -38,7 +38,6 @@ from dynax.numerics.roots import (
     reflect,
     rounding,
     standard_deviations,
-    with_vacancies,
     without_vacancy,
 )
 
@@ -137,7 +136,7 @@ def predict_spread(
 
 
 class _Sensing(NamedTuple):
-    """A spread between sensors, with a `vacant` row for the next sensor's noise."""
+    """A spread between sensors, with a `vacant` row of zeros for the next sensor's noise."""
 
     spread: Spread
     vacant: Int[Array, ""]
@@ -150,20 +149,21 @@ def _observe(
 ) -> tuple[_Sensing, tuple[Array, Array, Array | None]]:
     """Condition on one scalar: its gain, its variance and its flat variance."""
     ((root, flat), vacant, spare), (h, noise_sd) = state, sensor
-    root = put(root, vacant, jnp.zeros_like(root[0]))
     loads = dot_without_residue(root[:, : len(h)], h, rounding(root))
     loads = jnp.where(indices(len(root)) == vacant, noise_sd, loads)
     seen = reflect(root, loads, vacant, rounding(root))
     gain = seen.source * seen.inverse_sd
     if flat is None:
-        return _Sensing(Spread(seen.others), seen.vacant, spare), (gain, seen.variance, None)
+        root = put(seen.others, seen.vacant, jnp.zeros_like(gain))
+        return _Sensing(Spread(root), seen.vacant, spare), (gain, seen.variance, None)
 
     # A sensor that loads on a flat source fixes that source and tells nothing about
     # its own proper noise, which stays on as a source; a spare row falls vacant instead.
     fixed = reflect(flat, flat_product(flat[:, : len(h)], h), jnp.int32(0), _flat_tolerance(flat))
     resolves = fixed.variance > 0
     gain = jnp.where(resolves, fixed.source * fixed.inverse_sd, gain)
-    root = put(seen.others, seen.vacant, seen.source - seen.variance * seen.inverse_sd * gain)
+    untold = seen.source - seen.variance * seen.inverse_sd * gain
+    root = put(seen.others, seen.vacant, jnp.where(resolves, untold, 0))
     flat = jnp.where((resolves & (indices(len(flat)) == fixed.vacant))[:, None], 0, fixed.others)
     state = _Sensing(Spread(root, flat), lax.select(resolves, spare, seen.vacant), spare + resolves)
     return state, (gain, seen.variance, fixed.variance)
@@ -173,7 +173,7 @@ def _observe_each(
     spread: Spread, sensors: Float[Array, "m n"], noise_sds: Float[Array, " m"]
 ) -> tuple[Spread, tuple[Array, Array, Array | None]]:
     spares = 0 if spread.flat is None else min(len(sensors), len(spread.flat))
-    root, vacant = with_vacancies(spread.root, 1 + spares)
+    root, vacant = jnp.pad(spread.root, ((0, 1 + spares), (0, 0))), jnp.int32(len(spread.root))
     first = _Sensing(Spread(root, spread.flat), vacant, vacant + 1)
     ((root, flat), vacant, _), found = sweep(_observe, first, (sensors, noise_sds))
     return Spread(without_vacancy(root, vacant), flat), found
