@@ -10,13 +10,15 @@ from typing import Any
 
 import jax
 
-from benchmarks import batches, linear_gaussian, new_process
+from benchmarks import batches, linear_gaussian, new_process, parallel_in_time
 from benchmarks.race import first_call, median_times
 
 jax.config.update("jax_enable_x64", True)
 
 RACES = {
-    race.name: race for module in (linear_gaussian, new_process, batches) for race in module.RACES
+    race.name: race
+    for module in (linear_gaussian, new_process, batches, parallel_in_time)
+    for race in module.RACES
 }
 
 

@@ -31,8 +31,9 @@ def explain_failure(
     if evidence.sound_steps == REFUSED:
         raise InferenceError(
             f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "
-            "scan over time disagrees with the filter's own steps. The usual cause is an "
-            "observation with next to no noise given the state one step before. Use Kalman()."
+            "scan over time disagrees with the filter's own steps. Use Kalman(). The usual "
+            "causes are an observation with next to no noise given the state one step before, "
+            "and a diffuse state that the data do not determine."
         )
     raise InferenceError(
         f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "

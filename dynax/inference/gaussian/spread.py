@@ -19,11 +19,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dynax.core.arrays import AnyArray
 from dynax.core.system import Prior
+from dynax.inference.gaussian.flat import carry_flat, fix_flat_source, flat_product
 from dynax.numerics.algebra import (
     SMALL,
     dot,
     dot_without_residue,
-    epsilon,
     gram,
     indices,
     put,
@@ -98,17 +98,6 @@ class PredictLink(NamedTuple):
     lost: Float[Array, "before before"]
 
 
-def _flat_tolerance(x: Array) -> float:
-    # Looser than rounding, as errors in flat rows are never damped. Ignoring a true
-    # loading this small is harmless, while trusting a false one is not.
-    return epsilon(x) ** (3 / 4)
-
-
-def flat_product(a: Array, b: Array) -> Array:
-    """A product with flat rows, in which cancelled terms are exact zeros."""
-    return dot_without_residue(a, b, _flat_tolerance(a))
-
-
 def beside_identity(rows: Float[Array, "k n"]) -> Float[Array, "k n+k"]:
     """Add each source as a variable of its own, to see what becomes of it."""
     return jnp.concatenate([rows, jnp.eye(len(rows), dtype=rows.dtype)], axis=1)
@@ -128,7 +117,7 @@ def predict_spread(
     """The spread of `F x + noise`, whose root is triangular like `noise_root`."""
     n = len(F)
     rows = dot(spread.root, F.T)
-    flat = None if spread.flat is None else flat_product(spread.flat, F.T)
+    flat = None if spread.flat is None else carry_flat(spread.flat, F)
     if not link:
         return Spread(merge(rows, noise_root)[0], flat), None
     root, rest = merge(beside_identity(rows), jnp.pad(noise_root, ((0, 0), (0, len(rows)))))
@@ -149,7 +138,9 @@ def _observe(
 ) -> tuple[_Sensing, tuple[Array, Array, Array | None]]:
     """Condition on one scalar: its gain, its variance and its flat variance."""
     ((root, flat), vacant, spare), (h, noise_sd) = state, sensor
-    loads = dot_without_residue(root[:, : len(h)], h, rounding(root))
+    # Rounding must not pass for variance where there is no other; beside noise it is harmless.
+    tolerance = jnp.where(noise_sd == 0, rounding(root), jnp.zeros_like(noise_sd))
+    loads = dot_without_residue(root[:, : len(h)], h, tolerance)
     loads = jnp.where(indices(len(root)) == vacant, noise_sd, loads)
     seen = reflect(root, loads, vacant, rounding(root))
     gain = seen.source * seen.inverse_sd
@@ -159,13 +150,14 @@ def _observe(
 
     # A sensor that loads on a flat source fixes that source and tells nothing about
     # its own proper noise, which stays on as a source; a spare row falls vacant instead.
-    fixed = reflect(flat, flat_product(flat[:, : len(h)], h), jnp.int32(0), _flat_tolerance(flat))
+    fixed = fix_flat_source(flat, h)
     resolves = fixed.variance > 0
     gain = jnp.where(resolves, fixed.source * fixed.inverse_sd, gain)
     untold = seen.source - seen.variance * seen.inverse_sd * gain
     root = put(seen.others, seen.vacant, jnp.where(resolves, untold, 0))
-    flat = jnp.where((resolves & (indices(len(flat)) == fixed.vacant))[:, None], 0, fixed.others)
-    state = _Sensing(Spread(root, flat), lax.select(resolves, spare, seen.vacant), spare + resolves)
+    state = _Sensing(
+        Spread(root, fixed.others), lax.select(resolves, spare, seen.vacant), spare + resolves
+    )
     return state, (gain, seen.variance, fixed.variance)
 
 

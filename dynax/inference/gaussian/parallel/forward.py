@@ -17,12 +17,12 @@ from dynax.inference.gaussian.filtering import (
 )
 from dynax.inference.gaussian.parallel.seams import (
     deviations,
-    is_negligible,
+    means_meet,
     seam_between,
     stitched,
 )
-from dynax.inference.gaussian.parallel.spans import block_spreads, through_update
-from dynax.inference.gaussian.spread import Spread
+from dynax.inference.gaussian.parallel.spans import block_spreads
+from dynax.inference.gaussian.spread import Spread, update_mean
 from dynax.numerics.algebra import dot, indices
 from dynax.numerics.blocks import (
     across_blocks,
@@ -48,6 +48,8 @@ class Filtered(NamedTuple):
     rows: Quantities
     plans: StepPlan
     outputs: PyTree
+    starts: Spread
+    """The spread of the prediction at each block's start."""
     reach: Float[Array, "n n blocks"]
     """A shift in the mean at a block's start moves that at its end by `shift @ reach`."""
 
@@ -62,24 +64,18 @@ def _in_blocks(inputs: Quantities) -> Quantities:
 
 
 def _plan_blocks(
-    forward: FilterPass, first: Spread, rows: Quantities
-) -> tuple[Spread, StepPlan, Float[Array, "n n blocks"], Bool[Array, " blocks"]]:
-    """Each block's last spread, its plans, its reach, and whether the next block fits on."""
+    forward: FilterPass, starts: Spread, rows: Quantities
+) -> tuple[tuple[Spread, Float[Array, "n n blocks"]], StepPlan]:
+    """Each block's last spread and its reach, and the plans."""
 
     def step(carry: tuple[Spread, Array], row: Quantities) -> tuple[tuple, StepPlan]:
         spread, plan = plan_step(forward, carry[0], row, None)
-        F = transition(forward.constants | row).matrix
-        return (spread, dot(through_update(carry[1], plan.gain)[0], F.T)), plan
+        F, no_data = transition(forward.constants | row).matrix, jnp.zeros_like(row["y"])
+        shifts = jax.vmap(lambda shift: update_mean(shift, plan.gain, no_data)[0])(carry[1])
+        return (spread, dot(shifts, F.T)), plan
 
-    starts, sensors = block_spreads(forward, first, rows)
-    eye = jnp.eye(len(first.root), dtype=first.root.dtype)
-    (ends, reach), plans = within_blocks(step, (starts, for_all(eye, block_count(rows))), rows)
-
-    last = of_block(ends, -1), jnp.zeros_like(eye)
-    next_starts, next_sensors = handed_on(last, (starts, sensors), reverse=True)
-    least = lax.cummin(jnp.nan_to_num(deviations(ends.root), nan=jnp.inf), axis=1, reverse=True)
-    seams = each_block(seam_between, ends, next_starts, least, next_sensors)
-    return ends, stitched(plans, seams) if forward.keep == "links" else plans, reach, seams.holds
+    eye = jnp.eye(len(starts.root), dtype=starts.root.dtype)
+    return within_blocks(step, (starts, for_all(eye, block_count(rows))), rows)
 
 
 def _starting_means(
@@ -157,17 +153,22 @@ def vouched_for(tally: Tally, results: PyTree) -> PyTree:
 def filter_blocks(forward: FilterPass, first: Carry, steps: Steps) -> Filtered:
     """Run the filter, and check every seam."""
     rows = _in_blocks(steps.inputs)
-    spreads, plans, reach, spreads_fit = _plan_blocks(forward, first.slow, rows)
+    scanned, sensors = block_spreads(forward, first.slow, rows)
+    (spreads, reach), plans = _plan_blocks(forward, scanned, rows)
     starts = _starting_means(forward, first.fast, rows, plans, reach)
     ((means, tallies), errors), outputs = _apply_blocks(forward, first.fast, starts, rows, plans)
 
-    gaps = means - handed_on(means[:, -1], starts, reverse=True)
-    means_fit = each_block(is_negligible, gaps, deviations(spreads.root), errors)
+    beyond = *of_block((spreads, means), -1), jnp.zeros_like(first.slow.root)
+    next_spreads, next_means, sensors = handed_on(beyond, (scanned, starts, sensors), reverse=True)
+    least = lax.cummin(jnp.nan_to_num(deviations(spreads.root), nan=jnp.inf), axis=1, reverse=True)
+    seams = each_block(seam_between, spreads, next_spreads, least, sensors)
+    means_fit = each_block(means_meet, means - next_means, errors, spreads.root, sensors)
     # The last block has no seam, and its last prediction may be idle.
-    holds = (spreads_fit & means_fit).at[-1].set(True)
+    holds = (seams.holds & means_fit).at[-1].set(True)
     tally = _whole_tally(tallies, holds, len(steps.repeats))
-    spread, mean = vouched_for(tally, of_block((spreads, means), -1))
-    return Filtered(Carry(spread, Progress(mean, tally)), rows, plans, outputs, reach)
+    spread, mean = vouched_for(tally, beyond[:2])
+    plans = stitched(plans, seams) if forward.keep == "links" else plans
+    return Filtered(Carry(spread, Progress(mean, tally)), rows, plans, outputs, scanned, reach)
 
 
 @jax.jit

@@ -13,7 +13,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from dynax.inference.gaussian.filtering import StepPlan
-from dynax.inference.gaussian.spread import Spread, beside_identity, flat_product
+from dynax.inference.gaussian.flat import flat_product
+from dynax.inference.gaussian.spread import Spread, beside_identity
 from dynax.numerics.algebra import (
     dot,
     epsilon,
@@ -27,6 +28,9 @@ from dynax.numerics.algebra import (
 )
 from dynax.numerics.blocks import each_block
 from dynax.numerics.roots import reflect, rounding
+
+_VISIBLE = 0.01
+"""The standard deviations by which even a mean's own rounding may not move an innovation."""
 
 
 class Seam(NamedTuple):
@@ -42,7 +46,9 @@ def deviations(rows: Float[Array, "k *n"]) -> Float[Array, " *n"]:
     return lax.sqrt(total(rows * rows))
 
 
-def is_negligible(error: Array, scale: Array, rounding_error: Array | float = 0) -> Bool[Array, ""]:
+def is_negligible(
+    error: Array, scale: Array | float, rounding_error: Array | float = 0
+) -> Bool[Array, ""]:
     """Whether `error`, beyond any `rounding_error`, leaves half the digits of `scale`."""
     allowed = epsilon(error) ** 0.5 * scale + rounding_error
     return jnp.all(lax.abs(error) <= jnp.broadcast_to(allowed, error.shape))
@@ -86,6 +92,17 @@ def seam_between(
     ours, theirs = _ranked(end.flat, start.flat)
     holds &= is_negligible(ours[:, :n] - theirs[:, :n], deviations(end.flat))
     return Seam(turn, flat_product(theirs[:, n:].T, ours[:, n:]), holds)
+
+
+def means_meet(
+    gap: Float[Array, " n"],
+    rounding_error: Float[Array, " n"],
+    root: Float[Array, "n n"],
+    sensors: Float[Array, "n n"],
+) -> Bool[Array, ""]:
+    """Whether the `gap` between two means is rounding, too fine for the next `sensors` to see."""
+    unseen = lax.abs(dot(sensors, gap)) <= _VISIBLE * (1 + deviations(dot(root, sensors.T)))
+    return is_negligible(gap, deviations(root), rounding_error) & jnp.all(unseen)
 
 
 def _relinked(step: StepPlan, seam: Seam) -> StepPlan:

@@ -16,6 +16,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from dynax.inference.gaussian.filtering import FilterPass, Quantities
+from dynax.inference.gaussian.flat import flat_tolerance
+from dynax.inference.gaussian.parallel.seams import deviations
 from dynax.inference.gaussian.spread import Gain, Spread, predict_spread, update_spread
 from dynax.numerics.algebra import dot_without_residue, drop_residue, indices, outer, sweep
 from dynax.numerics.blocks import (
@@ -38,7 +40,7 @@ class Span(NamedTuple):
     """A triangular root of the information that the steps' data hold on that state."""
 
 
-def through_update(
+def _through_update(
     shifts: Float[Array, "k n"], gain: Gain
 ) -> tuple[Float[Array, "k n"], Float[Array, "m k"]]:
     """What an update leaves of shifts in the mean, and how much of them each sensor sees."""
@@ -55,7 +57,7 @@ def _extended(
     span: Span, H: Array, R: Array, present: Bool[Array, " m"], F: Array, noise_root: Array
 ) -> Span:
     filtered, gain, _ = update_spread(span.spread, H, R, present)
-    reach, seen = through_update(span.reach, gain)
+    reach, seen = _through_update(span.reach, gain)
     return Span(
         dot_without_residue(reach, F.T, rounding(F)),
         predict_spread(filtered, F, noise_root)[0],
@@ -64,8 +66,12 @@ def _extended(
 
 
 def _joined(first: Span, second: Span) -> Span:
-    ones = jnp.ones_like(first.reach[0])
-    return _extended(first, second.sensors, ones, ones > 0, second.reach.T, second.spread.root)
+    sensors, ones = second.sensors, jnp.ones_like(first.reach[0])
+    if first.spread.flat is not None:
+        # However faint, a sensor would fix a flat source, so rounding must not pose as one.
+        scale = jnp.where(jnp.any(first.spread.flat != 0), deviations(sensors), 0)
+        sensors = drop_residue(sensors, scale[None], flat_tolerance(sensors))
+    return _extended(first, sensors, ones, ones > 0, second.reach.T, second.spread.root)
 
 
 def block_spreads(
