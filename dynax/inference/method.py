@@ -86,7 +86,8 @@ class Method(eqx.Module):
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
-        return self._scan(model, data)[::2]
+        state, _, evidence = self._scan(model, data)
+        return state, evidence
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, whose inputs reach that far."""

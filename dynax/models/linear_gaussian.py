@@ -81,6 +81,8 @@ class LinearGaussian(StateSpaceModel):
         for name, value in (required | {"m0": m0, "b": b, "d": d, "B": B, "D": D}).items():
             if value is None and name in required:
                 raise InputError(f"{name} is needed, but is None.")
+            if name == "P0" and (isinstance(value, str) or callable(value)):
+                raise InputError("P0 must be a covariance, dx.diffuse() or dx.stationary().")
             is_start = name == "P0" and isinstance(value, Start)
             setattr(self, name, value if is_start else as_quantity(value, name))
 
@@ -110,8 +112,9 @@ class LinearGaussian(StateSpaceModel):
         parts, shape = partition(self.P0, size.length), step_shape(cov) or ()
         if shape not in ((len(parts.known),), (len(parts.known),) * 2):
             covariance_shape("P0", shape, size)
-        for name in ("F", "Q", "b")[: 2 + (self.m0 is None)] if parts.stationary else ():
-            if is_per_step(getattr(self, name)) or callable(getattr(self, name)):
+        steady = {"F": self.F, "Q": self.Q, "b": self.b if self.m0 is None else None}
+        for name, quantity in steady.items():
+            if parts.stationary and (is_per_step(quantity) or callable(quantity)):
                 hint = "Pass m0." if name == "b" else "Pass a covariance or dx.diffuse()."
                 raise InputError(f"P0 is stationary, but {name} varies with time. {hint}")
         return parts
@@ -129,6 +132,8 @@ class LinearGaussian(StateSpaceModel):
                 step = first_step if callable(given) else 0
                 if step == 0 and name in TRANSITION:
                     values, step = values[1:], 1
+            if name == "P0" and np.isposinf(values).any():
+                raise InputError("P0 has an infinite entry. For a flat prior, use dx.diffuse().")
             (check_covariance if name in ("Q", "R", "P0") else check_finite)(values, name, step)
         states = self._partition().stationary
         if states and isinstance(self.F, np.ndarray | jax.Array) and not is_traced(self.F):

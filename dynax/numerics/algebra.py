@@ -110,11 +110,11 @@ def sweep(
     return carry, jax.tree.map(lambda x: lax.expand_dims(x, (0,)), out)
 
 
-def drop_residue(value: Array, terms: Array, tolerance: float) -> Array:
+def drop_residue(value: Array, terms: Array, tolerance: float | Array) -> Array:
     """Zero where `value` is only the rounding left by cancelling `terms`."""
     return pin(jnp.where(lax.abs(value) <= tolerance * lax.abs(terms), 0, value), value)
 
 
-def dot_without_residue(a: Array, b: Array, tolerance: float) -> Array:
+def dot_without_residue(a: Array, b: Array, tolerance: float | Array) -> Array:
     """`a @ b`, with exact zeros where its terms cancel."""
     return drop_residue(dot(a, b), dot(lax.abs(a), lax.abs(b)), tolerance)

@@ -99,6 +99,8 @@ def by_platform(
         return lax.platform_dependent(*args, cpu=tuned, default=portable)
 
     def many(size: int, batched: PyTree, *args: PyTree) -> Output:
+        if size == 0:
+            return side_by_side(portable, size, batched, *args)
         return lax.platform_dependent(
             *args,
             cpu=functools.partial(cpu_batch, tuned, size, batched),

@@ -14,9 +14,9 @@ from jaxtyping import Array, Bool, Float
 from dynax.core.arrays import AnyArray
 from dynax.core.system import Affine, Prior
 from dynax.inference.gaussian.covariance_form import Reading, condition, symmetric
+from dynax.inference.gaussian.flat import flat_product
 from dynax.inference.gaussian.spread import (
     Spread,
-    flat_product,
     initial_spread,
     predict_spread,
     update_mean,

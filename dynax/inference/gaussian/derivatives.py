@@ -1,7 +1,7 @@
 """The tuned passes over a series, made differentiable to any order.
 
 The log-likelihood's derivative is its score, from one tuned backward pass. All other
-derivatives are those of a plain scan over the steps in `belief`.
+derivatives are those of the scans in `plain`.
 """
 
 import functools
@@ -13,23 +13,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import zero_from_primal
-from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.results import Moments
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
-from dynax.inference.gaussian import belief, filtering, parallel, smoothing
+from dynax.inference.gaussian import filtering, parallel, smoothing
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.covariance_form import (
-    Adjoint,
-    before_readings,
-    in_blocks,
-    pulled_back,
-)
-from dynax.inference.gaussian.filtering import Quantities, Series, split_by_time, transition
+from dynax.inference.gaussian.filtering import Series
+from dynax.inference.gaussian.plain import plain_filter, plain_pass, plain_smooth
 from dynax.inference.gaussian.score import Gradients, score
-from dynax.numerics.algebra import diagonal, dot, sandwich
+from dynax.numerics.algebra import diagonal
 from dynax.numerics.batches import Driver
 from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
 from dynax.numerics.forward import run_forward
@@ -53,43 +47,6 @@ def _sparing_diagonal_noise(run: Callable[[System, Series], Any]) -> Callable[..
     return choose
 
 
-def _plain_pass(system: System, series: Series) -> tuple[Belief, Any]:
-    """The prediction past the series, and each step's update."""
-    constants, rows = split_by_time(system, series)
-
-    def step(predicted: Belief, row: Quantities) -> tuple[Belief, Any]:
-        now = constants | row
-        updated = belief.update(
-            predicted, now["H"], now["R"], now["y"], now["present"], system.slack
-        )
-        return belief.predict(updated[0], transition(now), system.slack), updated
-
-    return lax.scan(step, belief.start(system.prior, system.slack), rows)
-
-
-def _plain_filter(system: System, series: Series) -> Moments:
-    filtered = _plain_pass(system, series)[1][0]
-    return Moments(filtered.mean, filtered.finite)
-
-
-def _plain_smooth(system: System, series: Series) -> Moments:
-    constants, rows = split_by_time(system, series)
-    filtered, _, readings = _plain_pass(system, series)[1]
-    n, blocks = len(system.m0), 1 + bool(system.diffuse)
-
-    def step(adjoint: Adjoint, given: Any) -> tuple[Adjoint, Moments]:
-        row, state, readings = given
-        adjoint = pulled_back(adjoint, block_diag(*[(constants | row)["F"]] * blocks))
-        reach = in_blocks(state.finite, state.infinite)[:n]
-        moments = Moments(
-            state.mean + dot(reach, adjoint.r), state.finite - sandwich(reach, adjoint.N)
-        )
-        return before_readings(adjoint, readings), moments
-
-    zeros = jnp.zeros((blocks * n, blocks * n), system.m0.dtype)
-    return lax.scan(step, Adjoint(zeros[0], zeros), (rows, filtered, readings), reverse=True)[1]
-
-
 def _plain_score(
     wanted: tuple[str, ...], system: System, series: Series
 ) -> tuple[Evidence, Gradients]:
@@ -101,7 +58,7 @@ def _plain_score(
             fields,
             is_leaf=lambda x: x is None,
         )
-        return jnp.sum(_plain_pass(moved, series._replace(y=values.get("y", series.y)))[1][1])
+        return jnp.sum(plain_pass(moved, series._replace(y=values.get("y", series.y)))[1][1])
 
     values = {name: series.y if name == "y" else getattr(system, name) for name in wanted}
     value, gradients = jax.value_and_grad(log_likelihood)(values)
@@ -149,9 +106,9 @@ def _passes(forward: Driver, round_trip: Driver) -> Passes:
 
     return Passes(
         evidence,
-        differentiable(predict_next, lambda *given: _plain_pass(*given)[0]),
-        differentiable(functools.partial(filtering.filter_moments, run=forward), _plain_filter),
-        differentiable(functools.partial(smoothing.smooth_moments, run=round_trip), _plain_smooth),
+        differentiable(predict_next, lambda *given: plain_pass(*given)[0]),
+        differentiable(functools.partial(filtering.filter_moments, run=forward), plain_filter),
+        differentiable(functools.partial(smoothing.smooth_moments, run=round_trip), plain_smooth),
         functools.partial(smoothing.sample_paths, run=round_trip),
     )
 

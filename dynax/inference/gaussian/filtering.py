@@ -18,6 +18,7 @@ from dynax.core.system import Affine, System
 from dynax.core.time_variation import PerStep
 from dynax.inference.evidence import Evidence, Tally
 from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.flat import without_faint_starts
 from dynax.inference.gaussian.spread import (
     Gain,
     PredictLink,
@@ -28,7 +29,7 @@ from dynax.inference.gaussian.spread import (
     update_mean,
     update_spread,
 )
-from dynax.numerics.algebra import SMALL, indices, total
+from dynax.numerics.algebra import SMALL, diagonal, indices, total
 from dynax.numerics.batches import Driver
 from dynax.numerics.dispatch import in_lanes_if_batched
 from dynax.numerics.forward import run_forward
@@ -84,7 +85,7 @@ Quantities = dict[str, Any]
 
 Keep = Literal["nothing", "moments", "gains", "links"]
 
-TRANSITION = ("F", "Q", "b")
+ONE_AHEAD = ("F", "Q", "b")
 """The quantities whose entry `t + 1` belongs to step `t`."""
 
 
@@ -92,11 +93,11 @@ def split_by_time(system: System, series: Series) -> tuple[Quantities, Quantitie
     """The quantities that every step shares, and those with a row for each step."""
     length = len(series.y)
     constants, rows = {}, series._asdict()
-    for name in ("H", "R", *TRANSITION):
+    for name in ("H", "R", *ONE_AHEAD):
         quantity = getattr(system, name)
         if not isinstance(quantity, PerStep):
             constants[name] = quantity
-        elif name not in TRANSITION:
+        elif name not in ONE_AHEAD:
             rows[name] = quantity.values[:length]
         else:
             # With no entry past the series, the last prediction is idle: any value serves.
@@ -153,12 +154,16 @@ class FilterPass(Recursion):
         return progress, (mean, plan.cov if self.keep == "moments" else innovations)
 
     def gauge(self, slow: Spread) -> tuple[Array, Array]:
-        """Each loading, against the standard deviation of its state."""
+        """Each loading against its state's standard deviation, and the diagonal against itself.
+
+        The diagonal shows a small direction that still moves beside a huge, unobserved one.
+        """
 
         def scale(rows: Array) -> Array:
             return lax.broadcast(lax.sqrt(total(rows * rows)), (len(rows),))
 
-        return slow.rows, Spread(*(None if rows is None else scale(rows) for rows in slow)).rows
+        parts, own = jax.tree.leaves(slow), diagonal(slow.root)[None]
+        return jnp.concatenate([*parts, own]), jnp.concatenate([*map(scale, parts), own])
 
 
 def _repeats(rows: Quantities) -> Bool[Array, " T"]:
@@ -190,6 +195,8 @@ _factored_small = in_lanes_if_batched(_factored)
 def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPass, Carry, Steps]:
     """The arguments with which a driver runs the forward pass."""
     constants, rows = split_by_time(system, series)
+    if keep == "links" and system.diffuse and "H" in rows:
+        rows["H"] = without_faint_starts(rows["H"], system.diffuse)
     noise, spread, valid = (_factored_small if len(system.m0) <= SMALL else _factored)(system)
     carry = Carry(
         spread, Progress(jnp.where(valid, system.m0, jnp.nan), Tally.start(system.m0.dtype))

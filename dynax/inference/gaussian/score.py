@@ -21,7 +21,7 @@ from dynax.core.system import System
 from dynax.core.time_variation import PerStep
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.filtering import (
-    TRANSITION,
+    ONE_AHEAD,
     Quantities,
     Series,
     StepPlan,
@@ -176,7 +176,7 @@ class ScorePass(Recursion):
 
 def _align(gradient: Array, name: str, quantity: PerStep) -> PerStep:
     """Per-step gradients, placed at the entries of `quantity` that they belong to."""
-    length, ahead = len(quantity.values), int(name in TRANSITION)
+    length, ahead = len(quantity.values), int(name in ONE_AHEAD)
     gradient = jnp.pad(gradient, [(ahead, length)] + [(0, 0)] * (gradient.ndim - 1))
     return PerStep(gradient[:length])
 

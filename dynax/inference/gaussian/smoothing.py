@@ -17,12 +17,13 @@ from dynax.core.results import Moments
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.filtering import Series, StepPlan, set_up_filter
-from dynax.inference.gaussian.spread import Spread, flat_product
+from dynax.inference.gaussian.flat import flat_product
+from dynax.inference.gaussian.spread import Spread
 from dynax.numerics.algebra import diagonal, dot, gram, outer
 from dynax.numerics.batches import Driver
 from dynax.numerics.recursion import Carry, Recursion
 from dynax.numerics.roots import triangular_root
-from dynax.numerics.round_trip import run_round_trip
+from dynax.numerics.round_trip import RoundTrip, run_round_trip
 
 
 def before_predict(sources: Float[Array, "*k after"], kept: Array) -> Float[Array, "*k before"]:
@@ -109,15 +110,22 @@ class SamplePass(Recursion):
         return values, lax.abs(values)
 
 
-def smooth_moments(
-    system: System, series: Series, run: Driver = run_round_trip
-) -> tuple[Moments, Evidence]:
-    """The smoothed means and covariances, and the evidence."""
+def smoothing_trip(
+    system: System, series: Series, backward: SmoothPass, run: Driver = run_round_trip
+) -> RoundTrip:
+    """The filter, and then `backward` from the sources' prior."""
     forward, first, steps = set_up_filter(system, series, "links")
     n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
     root = jnp.diag(jnp.pad(jnp.ones(n, dtype), (0, q)))
     last = Carry(Spread(root, jnp.eye(q, dtype=dtype) if q else None), jnp.zeros(n + q, dtype))
-    trip = run(forward, first, SmoothPass(), last, steps)
+    return run(forward, first, backward, last, steps)
+
+
+def smooth_moments(
+    system: System, series: Series, run: Driver = run_round_trip
+) -> tuple[Moments, Evidence]:
+    """The smoothed means and covariances, and the evidence."""
+    trip = smoothing_trip(system, series, SmoothPass(), run)
     return Moments(*trip.outputs), trip.forward.fast.tally.evidence
 
 
