@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import numpy as np
 from statsmodels.tsa.statespace.structural import UnobservedComponents
@@ -22,10 +23,12 @@ def _local_linear_trends(count: int, length: int) -> dict[str, Runner]:
         P0=dx.diffuse(),
     )
 
+    trend: dict[str, Any] = {"level": "local linear trend", "use_exact_diffuse": True}
+
     def theirs() -> float:
         with warnings.catch_warnings(action="ignore"):
-            peers = (UnobservedComponents(y, "lltrend", use_exact_diffuse=True) for y in ys)
-            return np.mean([peer.fit(disp=False).llf for peer in peers])
+            fits: list[Any] = [UnobservedComponents(y, **trend).fit(disp=False) for y in ys]
+        return np.mean([fit.llf for fit in fits])
 
     return {
         "dynax": lambda: dx.fit_each(model, ys, progress=False).log_likelihood.mean(),

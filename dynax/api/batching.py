@@ -129,7 +129,8 @@ def _with_total(
 def _explain_first_failure(
     model: StateSpaceModel, many: Sequences, group: Group, found: Evidence
 ) -> None:
-    for row in group.real_rows[~np.isfinite(found.log_likelihood[group.real_rows])]:
+    rows, failed = group.real_rows, ~np.isfinite(np.asarray(found.log_likelihood))
+    for row in rows[failed[rows]]:
         number = int(group.series[row])
         with naming_series(number):
             explain_failure(model, many.data(number), Evidence(*(x[row] for x in found)))
