@@ -65,13 +65,23 @@ def _extended(
     )
 
 
+def _without_stray_loadings(spread: Spread) -> Spread:
+    """Zero the flat loadings that are rounding beside their source's others, in deviations."""
+    assert spread.flat is not None
+    sd = deviations(spread.root)
+    strongest = jnp.max(lax.abs(spread.flat) / jnp.where(sd > 0, sd, jnp.inf)[None], axis=1)
+    return spread._replace(flat=drop_residue(spread.flat, outer(strongest, sd), rounding(sd)))
+
+
 def _joined(first: Span, second: Span) -> Span:
     sensors, ones = second.sensors, jnp.ones_like(first.reach[0])
-    if first.spread.flat is not None:
-        # However faint, a sensor would fix a flat source, so rounding must not pose as one.
-        scale = jnp.where(jnp.any(first.spread.flat != 0), deviations(sensors), 0)
-        sensors = drop_residue(sensors, scale[None], flat_tolerance(sensors))
-    return _extended(first, sensors, ones, ones > 0, second.reach.T, second.spread.root)
+    rest = ones, ones > 0, second.reach.T, second.spread.root
+    if first.spread.flat is None:
+        return _extended(first, sensors, *rest)
+    # The faintest loading on a flat source is decisive, so rounding must not pose as one.
+    scale = jnp.where(jnp.any(first.spread.flat != 0), deviations(sensors), 0)
+    span = _extended(first, drop_residue(sensors, scale[None], flat_tolerance(sensors)), *rest)
+    return span._replace(spread=_without_stray_loadings(span.spread))
 
 
 def block_spreads(
