@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
@@ -56,6 +57,13 @@ def _from_column(column: Any, name: str) -> np.ndarray:
     return column.to_numpy(dtype=_float_type(dtype, name), na_value=np.nan)
 
 
+def _from_pandas(table: Any, name: str) -> np.ndarray:
+    if table.ndim == 1:
+        return _from_column(table, name)
+    columns = [_from_column(c, f"Column {label!r} of {name}") for label, c in table.items()]
+    return np.stack(columns, axis=1) if columns else np.empty(table.shape)
+
+
 def _from_jax(value: jax.Array, name: str) -> jax.Array:
     dtype = _float_type(value.dtype, name)
     return value if value.dtype == dtype else value.astype(jax.dtypes.canonicalize_dtype(dtype))
@@ -78,10 +86,7 @@ def as_array(value: Any, name: str) -> AnyArray:
     if isinstance(value, jax.Array):
         return _from_jax(value, name)
     if hasattr(value, "iloc"):
-        if value.ndim == 1:
-            return _from_column(value, name)
-        columns = [_from_column(c, f"Column {label!r} of {name}") for label, c in value.items()]
-        return np.stack(columns, axis=1) if columns else np.empty(value.shape)
+        return _from_pandas(value, name)
     try:
         array = jnp.asarray(value) if _holds_jax(value) else np.ma.asarray(value)
     except (TypeError, ValueError) as error:

@@ -16,7 +16,7 @@ class Evidence(NamedTuple):
     """A log-likelihood, and the number of steps before the first that was not finite."""
 
     log_likelihood: Float[Array, ""]
-    sound_steps: Int[Array, ""]
+    sound_steps: Int[Array, ""] | int
 
 
 class Tally(NamedTuple):

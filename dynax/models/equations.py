@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.errors import InputError
 from dynax.core.system import Affine
-from dynax.core.time_variation import PerStep, is_per_step
+from dynax.core.time_variation import PerStep
 from dynax.models.quantities import (
     Shape,
     Size,
@@ -45,9 +45,9 @@ def check_shapes(
         if matrix is None:
             return {}
         rows = Size(matrix[0] if len(matrix) == 2 else 1, f"H has shape {matrix}")
-    control = shapes[equation.control] or ()
+    control = shapes[equation.control] or (1,)
     if inputs is None:
-        is_column = not control or (len(control) == 1 and rows.length > 1)
+        is_column = len(control) == 1 and rows.length > 1
         inputs = Size(1 if is_column else control[-1], rows.reason)
     rules = {
         equation.matrix: lambda name, shape: matrix_shape(name, shape, rows, states),
@@ -84,10 +84,10 @@ def terms(
         None if given[name] is None else in_shape(given[name], shapes[name], dtype)
         for name in equation
     )
-    if control is not None:
+    if control is not None and rows is not None:
         control, axis = _values(control)
         pushes = jax.vmap(dot, (axis, 0))(control, rows)
         if offset is not None:
-            pushes += offset.values if is_per_step(offset) else offset[None]
+            pushes += offset.values if isinstance(offset, PerStep) else offset[None]
         offset = PerStep(pushes)
     return Affine(matrix, noise, offset)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import jax
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
@@ -42,7 +42,7 @@ def _is_inline(equation: JaxprEqn) -> bool:
 
 
 def _qualifies(part: Any) -> bool:
-    if isinstance(part, ClosedJaxpr | Jaxpr):
+    if hasattr(part, "eqns"):
         return all(
             _is_inline(equation) and _qualifies(tuple(equation.params.values()))
             for equation in part.eqns

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Var
 from jaxtyping import Array, PyTree, Shaped
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION, SMALL
@@ -132,15 +132,17 @@ def _indexed(equation: JaxprEqn, operands: list[Any], width: int) -> Array | Non
     )
 
 
+def _count_unstacked(inside: Sequence[Any], outside: Sequence[Any]) -> int:
+    """Counted by rank, as a scan's parameters that tell this differ between JAX versions."""
+    return sum(a.ndim == b.aval.ndim for a, b in zip(inside, outside, strict=True))
+
+
 def _scan(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any] | None:
     body = equation.params["jaxpr"]
     if (len(body.in_avals), len(body.out_avals)) != (len(operands), len(equation.outvars)):
         return None
-    # Counted by rank, as the parameters that hold these counts differ between JAX versions.
-    carried = sum(
-        a.ndim == b.aval.ndim for a, b in zip(body.out_avals, equation.outvars, strict=True)
-    )
-    whole = sum(a.ndim == b.aval.ndim for a, b in zip(body.in_avals, equation.invars, strict=True))
+    carried = _count_unstacked(body.out_avals, equation.outvars)
+    whole = _count_unstacked(body.in_avals, equation.invars)
     constants, carry, rows = (
         operands[: whole - carried],
         operands[whole - carried : whole],
@@ -212,9 +214,7 @@ def _evaluate(program: Any, arguments: Sequence[Any], width: int) -> list[Any]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *arguments], strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:
-        return [
-            jnp.asarray(a.val, a.aval.dtype) if isinstance(a, Literal) else known[a] for a in atoms
-        ]
+        return [known[a] if isinstance(a, Var) else jnp.asarray(a.val, a.aval.dtype) for a in atoms]
 
     for equation in jaxpr.eqns:
         known.update(

@@ -148,7 +148,8 @@ class ScorePass(Recursion):
         step, terms = plan
         F, innovations = (self.constants | inputs)["F"], earlier[1]
         r, u = _pull_back(dot(fast.r, F), step.gain, step.gain.precisions * innovations)
-        sources = state = None
+        sources = None
+        state: Any = None
         if fast.sources is not None:
             sources = before_predict(fast.sources, step.predict_link.kept)
             sources, state = step_back(sources, step, earlier)
