@@ -14,6 +14,17 @@ from dynax.core.errors import InferenceError
 from dynax.core.precision import Precision
 from dynax.inference.evidence import REFUSED, Evidence
 from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import Parametric
+
+
+def _check_model(
+    model: StateSpaceModel, precision: Precision, inputs: PyTree, first_step: int
+) -> None:
+    """Ask a parametric model before its matrices: it knows the user's words for things."""
+    with precision.scope():
+        if isinstance(model, Parametric):
+            model.check_values(inputs, first_step)
+        paramax.unwrap(model).check_values(inputs, first_step)
 
 
 def explain_failure(
@@ -26,8 +37,7 @@ def explain_failure(
     if is_traced(evidence.log_likelihood) or math.isfinite(evidence.log_likelihood):
         return
     check_observations(np.asarray(data.y), first_step)
-    with Precision.of(data.y).scope():
-        paramax.unwrap(model).check_values(data.inputs, first_step)
+    _check_model(model, Precision.of(data.y), data.inputs, first_step)
     if evidence.sound_steps == REFUSED:
         raise InferenceError(
             f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "
@@ -51,8 +61,7 @@ def explain_nan(
     model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str
 ) -> None:
     """Raise the reason why a concrete result, whose leaves lead with time, holds NaN."""
-    with Precision.of(result).scope():
-        paramax.unwrap(model).check_values(inputs)
+    _check_model(model, Precision.of(result), inputs, 0)
     bad = [np.argwhere(np.isnan(leaf))[0, 0] for leaf in jax.tree.leaves(result) if has_nan(leaf)]
     raise InferenceError(
         f"{what} is NaN at step {first_step + min(bad)}: a value is invalid or has overflowed."

@@ -18,17 +18,21 @@ class Parametric(StateSpaceModel, paramax.AbstractUnwrappable[StateSpaceModel]):
     build: Callable[..., StateSpaceModel] = eqx.field(static=True)
     settings: tuple[tuple[str, int | str], ...] = eqx.field(static=True)
 
-    def unwrap(self) -> StateSpaceModel:
-        """The model at the current parameters."""
+    def built(self) -> StateSpaceModel:
+        """What `build` returns, which may be parametric in turn."""
         model = self.build(**paramax.unwrap(self.params), **dict(self.settings))
         if not isinstance(model, StateSpaceModel):
             raise InputError(f"build must return a model, but returned {type(model).__name__}.")
-        if paramax.contains_unwrappables(model) and not isinstance(model, Parametric):
+        if paramax.contains_unwrappables(model.params if isinstance(model, Parametric) else model):
             raise InputError(
                 "build returned a model with wrapped parameters, which fit could not reach. "
                 "Wrap them in the call instead: dx.parametric(build, q=dx.positive(1.0))."
             )
-        return paramax.unwrap(model)
+        return model
+
+    def unwrap(self) -> StateSpaceModel:
+        """The model at the current parameters."""
+        return paramax.unwrap(self.built())
 
     def initial(self) -> Any:
         """That of the built model."""

@@ -63,7 +63,7 @@ def handed_on(first: PyTree, blocks: PyTree, *, reverse: bool = False) -> PyTree
 
 
 def each_block(function: Callable[..., PyTree], *blocks: PyTree) -> PyTree:
-    """`function` of each block's own values."""
+    """`function` of each block's own values. Its custom derivative rules are lost."""
     count = block_count(blocks)
     outputs = lanewise(function, count, *jax.tree.map(Lanes, blocks))
     return jax.tree.map(lambda x: widened(x, count), outputs, is_leaf=is_lanes)

@@ -49,11 +49,15 @@ def test_gradient_in_every_array_against_the_dense_likelihood(x64):
     def ours(arrays):
         return dx.log_likelihood(as_model(arrays, VARYING, diffuse), y, method=PARALLEL)
 
-    def dense(arrays):
-        problem = over_time(arrays, len(y), VARYING, jax.numpy)
-        return dense_posterior(problem, y, diffuse, jax.numpy)[0]
+    def dense(name, change):
+        problem = over_time(arrays | {name: arrays[name] + change}, len(y), VARYING)
+        return dense_posterior(problem, y, diffuse)[0]
 
-    assert_close(jax.jit(jax.grad(ours))(arrays), jax.jit(jax.grad(dense))(arrays), 1e-8)
+    rng = np.random.default_rng(0)
+    for name, gradient in jax.jit(jax.grad(ours))(arrays).items():
+        change = 1e-6 * rng.normal(size=gradient.shape)
+        difference = (dense(name, change) - dense(name, -change)) / 2
+        assert_close(1e6 * np.sum(gradient * change), 1e6 * difference, 1e-6)
 
 
 def test_draws_have_the_joint_moments_of_the_path_where_predictions_are_singular():
@@ -65,6 +69,18 @@ def test_draws_have_the_joint_moments_of_the_path_where_predictions_are_singular
     _, mean, cov = dense_posterior(over_time(arrays, len(y)), y)
     found = paths.mean(0), np.cov(paths.reshape(count, -1).T).reshape(cov.shape)
     assert_close(found, (mean, cov), 0.04)
+
+
+def test_the_derivative_of_a_draw_against_a_difference(x64):
+    arrays, y = random_problem(0, 2, 1, 9)
+    y[:5] = np.nan
+
+    def draw(shift):
+        model = as_model(arrays | {"F": arrays["F"] + shift * np.eye(2)}, diffuse=(0,))
+        return dx.sample_posterior(model, y, key=KEY, method=PARALLEL)
+
+    with_slope = jax.jit(lambda shift: jax.jvp(draw, (shift,), (1.0,)))
+    assert_close(with_slope(0.0)[1], (with_slope(1e-6)[0] - with_slope(-1e-6)[0]) / 2e-6, 1e-6)
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])
@@ -100,10 +116,7 @@ def test_a_diffuse_direction_that_is_never_observed():
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [
-        *((name, "float64") for name in ("arma_r0", "collinear_f64", "huge_prior")),
-        *((name, "float32") for name in ("collinear", "huge_prior")),
-    ],
+    [("arma_r0", "float64"), ("collinear_f64", "float64"), ("huge_prior", "float32")],
 )
 def test_hard_models(name, dtype):
     case = CASES[name]

@@ -9,13 +9,14 @@ from dynax.core.parameters.base import Parameter, unwrap
 from dynax.core.parameters.bounded import interval, positive, simplex
 from dynax.core.parameters.covariance import covariance
 from dynax.core.parameters.free import free
-from dynax.core.parameters.stable import stable
+from dynax.core.parameters.stable import invertible, stable
 
 __all__ = [
     "Parameter",
     "covariance",
     "free",
     "interval",
+    "invertible",
     "positive",
     "simplex",
     "stable",

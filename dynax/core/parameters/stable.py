@@ -6,6 +6,7 @@ the map of Ansley and Kohn (1986). Each covers the stable region exactly once.
 
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Int
 
@@ -51,6 +52,9 @@ def _is_stable(value: AnyArray, rank: int) -> AnyArray:
 class Autoregression(ArrayParameter):
     """The coefficients of a stationary autoregression."""
 
+    sign: int = eqx.field(static=True, default=1)
+    """-1 for an invertible moving average, whose coefficients are their negatives."""
+
     def constrained(self) -> AnyArray:
         """The Durbin-Levinson recursion."""
         xp = namespace(self.raw)
@@ -60,7 +64,7 @@ class Autoregression(ArrayParameter):
             last = partials[..., lag : lag + 1]
             earlier = coefficients - last * xp.flip(coefficients, -1)
             coefficients = xp.concatenate([earlier, last], axis=-1)
-        return coefficients
+        return self.sign * coefficients
 
     def kinds(self) -> Int[np.ndarray, "..."]:
         """Logits."""
@@ -87,11 +91,15 @@ class PartlyFixed(ArrayParameter):
     No smooth map covers the stable values that have some entries given.
     """
 
+    sign: int = eqx.field(static=True, default=1)
+    """As in `Autoregression`."""
+
     def constrained(self) -> AnyArray:
         """The coefficients, or NaN."""
         xp = namespace(self.raw)
         value = xp.where(self.fixed.array, constant(self.held), self.raw)
-        return xp.where(_is_stable(constant(value), len(self.fixed.shape)), value, xp.nan)
+        is_stable = _is_stable(self.sign * constant(value), len(self.fixed.shape))
+        return xp.where(is_stable, value, xp.nan)
 
     def kinds(self) -> Int[np.ndarray, "..."]:
         """Plain numbers."""
@@ -115,11 +123,29 @@ def stable(value: Any, *, fixed: Any = None, prior: Any = None) -> Parameter:
             "square matrix."
         )
     needed = "be a stationary autoregression" if len(shape) == 1 else "have spectral radius below 1"
+    return _as_stable(request, needed, sign=1)
+
+
+def invertible(value: Any, *, fixed: Any = None, prior: Any = None) -> Parameter:
+    """Learn the coefficients `m` of an invertible moving average `e[t] + m[0] e[t-1] + ...`.
+
+    See `positive` for the keywords.
+    """
+    request = Request.of("invertible", value, fixed, prior)
+    shape = request.value.shape
+    if len(shape) != 1 or 0 in shape:
+        raise InputError(f"The value of invertible() has shape {shape}, but must be a vector.")
+    return _as_stable(request, "be an invertible moving average", sign=-1)
+
+
+def _as_stable(request: Request, needed: str, sign: int) -> Parameter:
+    rank = request.value.ndim
     with np.errstate(all="ignore"):
-        request = request.require(_is_stable(request.value, len(shape)), f"must {needed}")
+        request = request.require(_is_stable(sign * request.value, rank), f"must {needed}")
     xp, value = namespace(request.value), request.value
     if request.fixed.any():
-        return request.build(PartlyFixed, value)
-    if len(shape) == 1:
-        return request.build(Autoregression, 2 * xp.arctanh(_partial_autocorrelations(value)))
+        return request.build(PartlyFixed, value, sign=sign)
+    if rank == 1:
+        logits = 2 * xp.arctanh(_partial_autocorrelations(sign * value))
+        return request.build(Autoregression, logits, sign=sign)
     return request.build(StableMatrix, matmul(value, xp.linalg.cholesky(_sum_of_powers(value)[0])))

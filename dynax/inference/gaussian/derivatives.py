@@ -114,4 +114,7 @@ def _passes(forward: Driver, round_trip: Driver) -> Passes:
 
 
 SEQUENTIAL = _passes(run_forward, run_round_trip)
-PARALLEL = _passes(parallel.run_forward, parallel.run_round_trip)
+# Lanes lose the custom derivatives of the steps, so draws take those of the plain scan.
+PARALLEL = _passes(
+    parallel.run_forward, with_derivatives_of(run_round_trip, parallel.run_round_trip)
+)

@@ -153,7 +153,7 @@ class Kalman(Method):
         updated, log_density = Precision.of(state).run(_update, model, state, y, u)
         if not is_traced(log_density) and not abs(log_density) < float("inf"):
             seen = jax.tree.map(lambda leaf: leaf[None], Data(y, u))
-            explain_failure(model, seen, Evidence(log_density, 0), int(state.step))
+            explain_failure(model, seen, Evidence(log_density, jnp.int32(0)), int(state.step))
         return updated, log_density
 
     def observe(

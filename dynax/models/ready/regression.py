@@ -1,0 +1,93 @@
+"""Regression on the inputs, with coefficients that are fixed or drift."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, PyTree
+
+from dynax.core.checks import check_count
+from dynax.core.errors import InputError
+from dynax.models.ready.arguments import as_parameter, as_variance, is_held_at
+from dynax.models.ready.inputs import Columns
+from dynax.models.ready.part import Block, Part, flat_prior, per_entry, stateless_block
+from dynax.models.ready.sums import Sum
+
+
+def _row(regressors: Columns, u: PyTree) -> Float[Array, "1 k"]:
+    return regressors(u)[None]
+
+
+def _effect(regressors: Columns, coefficients: Float[Array, " k"], u: PyTree) -> Float[Array, " 1"]:
+    return jnp.sum(regressors(u) * coefficients, keepdims=True)
+
+
+class StateRegression(Part):
+    """Coefficients that are states, and so come with their uncertainty."""
+
+    variance: Any
+    regressors: Columns
+
+    def block(self, sensors: int) -> Block:
+        """A random walk for each coefficient."""
+        size = self.regressors.count
+        Q = per_entry(self.variance, size)
+        return Block(flat_prior(size), np.eye(size), Q, Partial(_row, self.regressors))
+
+    def named_states(self) -> dict[str, Sequence[int]]:
+        """Each coefficient, by its regressor's name or column."""
+        names = self.regressors.names or map(str, range(self.regressors.count))
+        return {name: [place] for place, name in enumerate(names)}
+
+
+class ParameterRegression(Part):
+    """Coefficients that are parameters."""
+
+    coefficients: Any
+    regressors: Columns
+
+    def block(self, sensors: int) -> Block:
+        """No states."""
+        return stateless_block(sensors, d=Partial(_effect, self.regressors, self.coefficients))
+
+
+def _as_columns(regressors: Any, user: str) -> Columns:
+    if not isinstance(regressors, Iterable):
+        return Columns(user, check_count(regressors, "The number of regressors"))
+    names = (regressors,) if isinstance(regressors, str) else tuple(regressors)
+    if not all(isinstance(name, str) for name in names) or not 0 < len(set(names)) == len(names):
+        raise InputError(
+            "regressors must be their number, or a list of different names. Their values go "
+            "to each verb, as inputs=."
+        )
+    return Columns(user, len(names), names)
+
+
+def regression(
+    regressors: int | str | Iterable[str],
+    *,
+    variance: Any = 0.0,
+    coefficients: Any = None,
+    name: str = "regression",
+) -> Sum:
+    """The sum of the inputs times their coefficients, which are states with a flat start.
+
+    Args:
+        regressors: The number of columns in an array of inputs, or names in a dict.
+        variance: Of each step's change in the coefficients: 0 for none, None to learn
+            one for each.
+        coefficients: Makes them parameters instead of states: known numbers, or
+            `dx.free(...)` to maximise the likelihood over them.
+        name: What `fit.params` and `components` call this part.
+    """
+    columns = _as_columns(regressors, name)
+    count = columns.count
+    drift = as_variance(variance, "variance", np.full(count, 0.01), count)
+    if coefficients is None:
+        return Sum.of({name: StateRegression(drift, columns)})
+    if not is_held_at(drift, 0):
+        raise InputError("Coefficients that drift are states. Pass variance= or coefficients=.")
+    coefficients = as_parameter(coefficients, "coefficients", [(count,)] + [()] * (count == 1))
+    return Sum.of({name: ParameterRegression(coefficients, columns)})
