@@ -98,7 +98,7 @@ def fit(
         outcome = search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(model, data, objective)
-    return as_fit(model, outcome, precision, batched=False)
+    return as_fit(model, outcome, precision, [objective])
 
 
 def fit_each(
@@ -129,4 +129,4 @@ def fit_each(
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
         outcome = search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
-    return as_fit(model, outcome.in_order(order), precision, batched=True)
+    return as_fit(model, outcome, precision, each, order)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +12,10 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.core.precision import Precision
-from dynax.learning.chunks import on_device
+from dynax.learning.chunks import Rows, on_device
 from dynax.learning.driver import Outcome
 from dynax.learning.layout import named_parameters, with_vector
+from dynax.learning.objective import Objective
 from dynax.learning.record import Status
 from dynax.learning.summary import Summary, summarise
 
@@ -75,8 +77,20 @@ def _stacked(model: PyTree, count: int) -> PyTree:
     return jax.tree.map(stack, model)
 
 
-def as_fit(model: PyTree, outcome: Outcome, precision: Precision, batched: bool) -> Fit:
-    """The result as the user gets it. Call this outside the scope of the precision."""
+def as_fit(
+    model: PyTree,
+    outcome: Outcome,
+    precision: Precision,
+    objectives: Sequence[Objective],
+    order: Rows | None = None,
+) -> Fit:
+    """The result as the user gets it. Call this outside the scope of the precision.
+
+    `outcome` has the series of `objectives` end to end, however it was found: they are
+    evaluated only for standard errors. `order`, which makes a batch, rearranges the series.
+    """
+    batched = order is not None
+    outcome = outcome.in_order(order) if batched else outcome
 
     def own(values: np.ndarray) -> Any:
         values = values.astype(precision.dtype)
