@@ -2,7 +2,8 @@
 
 `y` is (T, m), or (T,) for one sensor; NaN, masked and `pandas.NA` entries are missing.
 `inputs` has a row for each step. NumPy data give NumPy results, computed in float64
-unless the data are float32. JAX data give JAX results in their own dtype.
+unless the data are float32. JAX data give JAX results in their own dtype. pandas data
+give DataFrames, and their index is checked to advance by one step for each row.
 
 `y` may also be `Sequences`, and `mesh` then spreads the series over its devices.
 """
@@ -16,10 +17,12 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax.api import tasks
 from dynax.api.batching import Batching, Task, as_series, run_many
-from dynax.core.arrays import AnyArray, is_traced
+from dynax.api.labelling import labelled_forecast
+from dynax.core.arrays import AnyArray, is_pandas, is_traced
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data, as_input_tree
 from dynax.core.errors import naming_series
+from dynax.core.frames.labels import Labels, on_states, with_mean
 from dynax.core.many_results import Posteriors, by_series, in_order
 from dynax.core.precision import Precision
 from dynax.core.results import Forecast
@@ -83,12 +86,16 @@ def log_likelihood(
 def _posterior(
     verb: str,
     model: StateSpaceModel,
-    data: Data | Sequences,
+    y: Any,
+    inputs: Any,
     method: Method | None,
     mesh: Mesh | None,
 ) -> Any:
+    data = as_series(y, inputs, mesh)
     result, total = _run(tasks.posterior, method, model, data, mesh, verb)
-    return Posteriors(result, data.places, total) if isinstance(data, Sequences) else result
+    if isinstance(data, Sequences):
+        return Posteriors(result, data.places, total)
+    return with_mean(result, on_states(result.mean, Labels.of(y))) if is_pandas(y) else result
 
 
 def filter(
@@ -100,7 +107,7 @@ def filter(
     mesh: Mesh | None = None,
 ) -> Any:
     """The `Posterior` of each state given the observations up to and including its step."""
-    return _posterior("filter", model, as_series(y, inputs, mesh), method, mesh)
+    return _posterior("filter", model, y, inputs, method, mesh)
 
 
 def smooth(
@@ -112,7 +119,7 @@ def smooth(
     mesh: Mesh | None = None,
 ) -> Any:
     """The `Posterior` of each state given all the observations."""
-    return _posterior("smooth", model, as_series(y, inputs, mesh), method, mesh)
+    return _posterior("smooth", model, y, inputs, method, mesh)
 
 
 def forecast(
@@ -134,7 +141,8 @@ def forecast(
     result = _run(tasks.forecast, method, model, data, mesh, steps, ahead=steps)[0]
     result = in_order(result, data.places) if isinstance(data, Sequences) else result
     _refuse_nan("The forecast", model, data, result, after_data=True)
-    return result
+    labels = Labels.of(y, inputs) if is_pandas(y) else None
+    return labelled_forecast(result, model, data, labels)
 
 
 def sample_posterior(

@@ -21,6 +21,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_pandas(value: Any) -> bool:
+    """Whether `value` is a Series or a DataFrame, found without importing pandas."""
+    return hasattr(value, "iloc")
+
+
 def _as_number(entry: Any, name: str) -> float:
     if isinstance(entry, numbers.Real | Decimal | np.bool_):
         return float(entry)  # pyright: ignore[reportArgumentType]
@@ -60,6 +65,8 @@ def _from_column(column: Any, name: str) -> np.ndarray:
 def _from_pandas(table: Any, name: str) -> np.ndarray:
     if table.ndim == 1:
         return _from_column(table, name)
+    if all(dtype == np.float64 for dtype in table.dtypes):
+        return np.ascontiguousarray(table.to_numpy(np.float64))
     columns = [_from_column(c, f"Column {label!r} of {name}") for label, c in table.items()]
     return np.stack(columns, axis=1) if columns else np.empty(table.shape)
 
@@ -85,7 +92,7 @@ def as_array(value: Any, name: str) -> AnyArray:
         return value
     if isinstance(value, jax.Array):
         return _from_jax(value, name)
-    if hasattr(value, "iloc"):
+    if is_pandas(value):
         return _from_pandas(value, name)
     try:
         array = jnp.asarray(value) if _holds_jax(value) else np.ma.asarray(value)

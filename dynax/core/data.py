@@ -6,9 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from dynax.core.arrays import as_array, is_traced
+from dynax.core.arrays import as_array, is_pandas, is_traced
 from dynax.core.checks import check_finite
 from dynax.core.errors import InputError
+from dynax.core.frames.labels import Labels
+from dynax.core.frames.spacing import check_spacing
 
 
 class Data(NamedTuple):
@@ -27,6 +29,10 @@ class Data(NamedTuple):
 
 def _as_input(value: Any, name: str) -> Any:
     # Whole numbers stay whole, so that a function of `u` can index with them.
+    if is_pandas(value):
+        dtypes = value.dtypes if value.ndim == 2 else [value.dtype]
+        if all(dtype.kind in "iu" for dtype in dtypes) and not value.isna().any(axis=None):
+            return value.to_numpy(np.int64)
     whole = isinstance(value, jax.Array) or type(value) is np.ndarray
     return value if whole and value.dtype.kind in "biu" else as_array(value, name)
 
@@ -51,8 +57,8 @@ def as_inputs(inputs: Any, length: int, reason: str) -> PyTree | None:
     return inputs
 
 
-def as_data(y: Any, inputs: Any = None, ahead: int = 0) -> Data:
-    """Check a user's series. The inputs must reach `ahead` steps past its end."""
+def as_rows(y: Any, inputs: Any = None, ahead: int = 0) -> Data:
+    """`as_data`, without a look at any pandas index."""
     y = as_array(y, "y")
     if y.ndim not in (1, 2) or y.size == 0:
         raise InputError(
@@ -61,3 +67,13 @@ def as_data(y: Any, inputs: Any = None, ahead: int = 0) -> Data:
         )
     reason = "one for each row of y" + (" and each step ahead" if ahead else "")
     return Data(y[:, None] if y.ndim == 1 else y, as_inputs(inputs, len(y) + ahead, reason))
+
+
+def as_data(y: Any, inputs: Any = None, ahead: int = 0, model: Any = None) -> Data:
+    """Check a user's series. The inputs must reach `ahead` steps past its end.
+
+    A pandas index must be evenly spaced, unless the `model` or the inputs keep time.
+    """
+    data = as_rows(y, inputs, ahead)
+    check_spacing(Labels.of(y, inputs), model, data.inputs)
+    return data

@@ -1,11 +1,16 @@
-"""What the verbs return. Arrays are NumPy's if the data were, and JAX's otherwise."""
+"""What the verbs return. Arrays are NumPy's if the data were, and JAX's otherwise.
+
+For pandas data `mean`, `std` and `interval` are DataFrames, and `cov` stays an array.
+"""
 
 from statistics import NormalDist
 
 import equinox as eqx
+import numpy as np
 
 from dynax.core.arrays import AnyArray
 from dynax.core.errors import InputError
+from dynax.core.frames.labels import labelled_like
 
 
 class Summaries:
@@ -17,14 +22,19 @@ class Summaries:
     @property
     def std(self) -> AnyArray:
         """The standard deviations, shaped like `mean`."""
+        return labelled_like(self._std(), self.mean)
+
+    def _std(self) -> AnyArray:
         return self.cov.diagonal(axis1=-2, axis2=-1) ** 0.5
 
     def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
         """The lower and upper ends of each entry's central interval of probability `level`."""
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        half_width = NormalDist().inv_cdf(0.5 + level / 2) * self.std
-        return self.mean - half_width, self.mean + half_width
+        half_width = NormalDist().inv_cdf(0.5 + level / 2) * self._std()
+        mean = self.mean if hasattr(self.mean, "dtype") else np.asarray(self.mean)
+        lower, upper = mean - half_width, mean + half_width
+        return labelled_like(lower, self.mean), labelled_like(upper, self.mean)
 
 
 class Moments(eqx.Module, Summaries):

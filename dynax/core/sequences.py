@@ -10,8 +10,10 @@ from jaxtyping import Bool, Int, PyTree
 
 from dynax.core.arrays import AnyArray, as_array, is_traced, resized
 from dynax.core.checks import check_finite
-from dynax.core.data import Data, as_data, as_input_tree
+from dynax.core.data import Data, as_input_tree, as_rows
 from dynax.core.errors import InputError, naming_series
+from dynax.core.frames.labels import Labels, on_sensors
+from dynax.core.frames.spacing import check_spacing
 from dynax.core.precision import to_host
 from dynax.numerics.sharding import indexable
 
@@ -141,7 +143,7 @@ def _checked(ys: list[Any], inputs: Any) -> tuple[list[Data], int]:
             ahead = ahead if each or not y.ndim else _surplus(u, len(y), axis=0)
             # The inputs' values are checked on use, as `fit_each` lets a bad series through.
             blank = jax.tree.map(lambda leaf: np.broadcast_to(0.0, leaf.shape), u)
-            each.append(as_data(y, blank, ahead)._replace(inputs=u))
+            each.append(as_rows(y, blank, ahead)._replace(inputs=u))
             shapes = [
                 jax.tree.map(lambda leaf: leaf.shape[1:], data[:2]) for data in (each[-1], each[0])
             ]
@@ -168,6 +170,14 @@ def _from_list(ys: list[Any], inputs: Any) -> tuple[list[Group], int]:
     return [g._replace(data=g.data._replace(y=g.data.y.astype(dtype))) for g in groups], ahead
 
 
+def _labels(ys: list[Any], inputs: Any) -> tuple[Labels | None, ...] | None:
+    each = []
+    for number, y in enumerate(ys):
+        with naming_series(number):
+            each.append(Labels.of(y, None if inputs is None else inputs[number]))
+    return tuple(each) if any(each) else None
+
+
 class Sequences(eqx.Module):
     """Independent series under one model, for any verb.
 
@@ -181,17 +191,22 @@ class Sequences(eqx.Module):
     places: Places
     ahead: int = eqx.field(static=True)
     """How many steps the inputs reach past each series."""
+    labels: tuple[Labels | None, ...] | None = eqx.field(static=True, repr=False)
+    """Those of each series, if any came from pandas."""
 
     def __init__(self, series: Any, inputs: Any = None) -> None:
         if hasattr(series, "columns"):
             raise InputError(
                 "A DataFrame is ambiguous as many series. For one series in each column, "
-                "pass frame.to_numpy().T; for one series of many sensors, pass [frame]."
+                "pass [frame[name] for name in frame]; for one series of many sensors, pass [frame]."
             )
         if getattr(series, "dtype", np.dtype(object)).kind != "O":
             groups, self.ahead = _from_array(as_array(series, "series"), inputs)
+            self.labels = None
         else:
-            groups, self.ahead = _from_list(list(series), inputs)
+            series = list(series)
+            groups, self.ahead = _from_list(series, inputs)
+            self.labels = _labels(series, None if inputs is None else list(inputs))
         table = np.empty((sum(np.count_nonzero(g.series >= 0) for g in groups), 3), np.int32)
         for number, (data, members) in enumerate(groups):
             rows = np.flatnonzero(members >= 0)
@@ -208,7 +223,13 @@ class Sequences(eqx.Module):
         return len(self.lengths)
 
     def __getitem__(self, number: int) -> AnyArray:
-        return self.data(number).y
+        return on_sensors(self.data(number).y, self.labels and self.labels[number])
+
+    def check_spacing(self, model: Any) -> None:
+        """Refuse a pandas index for whose rows the model cannot take one step each."""
+        for number, labels in enumerate(self.labels or ()):
+            with naming_series(number):
+                check_spacing(labels, model, self.data(number).inputs)
 
     def check_inputs(self) -> None:
         """Refuse a concrete input that is missing or infinite."""

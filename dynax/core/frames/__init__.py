@@ -1,0 +1,5 @@
+"""pandas in and out.
+
+`stamps` and `unevenness` import pandas, so the others import them only once they have been
+handed a pandas object.
+"""

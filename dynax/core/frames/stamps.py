@@ -1,0 +1,140 @@
+"""Reading an index as times: their order, their step, and the times that follow them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from dynax.core.errors import InputError
+
+JITTER = 0.01
+"""How far, in steps, a stamp may lie from its place: 1958.208 stands for a month of 1958."""
+
+BY_ROW = "To count each row as one step whatever its stamp, pass y.reset_index(drop=True)."
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+
+
+def shown(stamp: Any) -> str:
+    """A stamp as a user would write it."""
+    return str(stamp).removesuffix(" 00:00:00")
+
+
+def as_times(index: pd.Index, name: str = "y") -> Any:
+    """The index as dates, periods, durations or NumPy's numbers, with none missing."""
+    if isinstance(index, pd.MultiIndex):
+        raise InputError(
+            f"{name} has a MultiIndex, but needs one level of times. For many series, pass "
+            "dx.Sequences([part.droplevel(0) for _, part in y.groupby(level=0)]). " + BY_ROW
+        )
+    if index.hasnans:
+        row = int(np.argmax(index.isna()))
+        after = f", after {shown(index[row - 1])}" if row else ""
+        raise InputError(
+            f"The index of {name} has a missing stamp ({index[row]}) at step {row}{after}. "
+            f"Correct it, or drop such rows with {name}[{name}.index.notna()]."
+        )
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex | pd.RangeIndex):
+        return index
+    index = pd.Index(index.to_numpy())
+    kind = index.inferred_type
+    if kind in _NUMBERS:
+        return index.astype(np.int64 if kind == "integer" else np.float64)
+    if kind in ("datetime64", "timedelta64", "period"):
+        return index
+    if kind in ("date", "datetime"):
+        # Stamps with several UTC offsets share no time zone but UTC.
+        return pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
+    held = "text" if isinstance(index[0], str) else f"{type(index[0]).__name__} objects"
+    raise InputError(
+        f"The index of {name} holds {held}, such as {index[0]!r}, so its order and spacing are "
+        f"unknown. Parse dates with pd.to_datetime({name}.index, format=...). {BY_ROW}"
+    )
+
+
+def elapsed(times: Any) -> Float[np.ndarray, " T"]:
+    """The time since the first stamp, in the index's own unit."""
+    numbers = times.to_numpy() if times.dtype.kind in "if" else times.asi8
+    return (numbers - numbers[0]).astype(np.float64)
+
+
+def usual(gaps: Any) -> Any:
+    """A median that is one of the gaps."""
+    return np.quantile(gaps, 0.5, method="lower")
+
+
+def calendar_steps(dates: pd.DatetimeIndex) -> Iterator[Any]:
+    """The offsets by which sorted dates might advance, were none of them skipped.
+
+    `pandas.infer_freq` needs three dates, overlooks some gaps and misses the 15th of each month.
+    """
+    wall, offsets = dates.tz_localize(None).to_numpy(), pd.offsets
+    hours = usual(np.diff(wall)) / np.timedelta64(1, "h")
+    days, first = int(hours // 24), dates[0]
+    if days >= 26 and (months := round(days / 30.4375)):
+        yield from (offsets.MonthBegin(months), offsets.MonthEnd(months))
+        yield pd.DateOffset(months=months)
+        yield from (offsets.BMonthBegin(months), offsets.BMonthEnd(months))
+    if days:
+        yield offsets.Day(days) if days % 7 else offsets.Week(days // 7, weekday=first.weekday())
+    if 1 <= days <= 3:
+        yield offsets.BDay()
+    if 13 <= days <= 17:
+        yield from (offsets.SemiMonthBegin(), offsets.SemiMonthEnd())
+    if days in (28, 35) and first.day <= 28:
+        yield offsets.WeekOfMonth(week=(first.day - 1) // 7, weekday=first.weekday())
+    if hours == 1 and np.diff(wall).max() >= np.timedelta64(17, "h"):
+        yield offsets.BusinessHour()
+
+
+def date_grid(first: pd.Timestamp, count: int, step: Any) -> pd.DatetimeIndex:
+    """`count` dates from `first` on."""
+    try:
+        return pd.date_range(first, periods=count, freq=step, unit=first.unit)
+    except ValueError:
+        # Some day's stamp falls in the hour that a change of clocks skips or repeats.
+        wall = pd.date_range(first.tz_localize(None), periods=count, freq=step, unit=first.unit)
+        return wall.tz_localize(first.tz, np.ones(count, bool), nonexistent="shift_forward")
+
+
+def _calendar_step(dates: pd.DatetimeIndex) -> Any:
+    for step in calendar_steps(dates):
+        # A few dates rule out most steps, which saves building their whole grids.
+        if all((date_grid(d[0], len(d), step) == d).all() for d in (dates[:4], dates)):
+            return step
+    return None
+
+
+def step_of(times: Any) -> Any:
+    """What leads from each of the sorted, distinct times to the next; None if nothing does."""
+    if isinstance(times, pd.RangeIndex):
+        return times.step
+    if not isinstance(times, pd.PeriodIndex) and getattr(times, "freq", None) is not None:
+        return times.freq
+    if len(times) == 1:
+        return times.freq if isinstance(times, pd.PeriodIndex) else {"i": 1}.get(times.dtype.kind)
+    if isinstance(times, pd.DatetimeIndex) and (step := _calendar_step(times)) is not None:
+        return step
+    since, gaps = elapsed(times), len(times) - 1
+    if np.abs(since - np.linspace(0, since[-1], len(since))).max() > JITTER * since[-1] / gaps:
+        return None
+    if isinstance(times, pd.PeriodIndex):
+        return times[1] - times[0]
+    step = (times[-1] - times[0]) / gaps
+    return round(step) if times.dtype.kind == "i" else step
+
+
+def following(times: Any, step: Any, count: int) -> pd.Index:
+    """The `count` times after the last."""
+    last = times[-1]
+    if isinstance(times, pd.DatetimeIndex):
+        future = date_grid(last, count + 1, step)[1:]
+    elif isinstance(times, pd.TimedeltaIndex):
+        future = pd.timedelta_range(last, periods=count + 1, freq=step)[1:]
+    elif times.dtype.kind == "i":
+        future = pd.RangeIndex(last + step, last + step * (count + 1), step)
+    else:
+        future = pd.Index([last + step * ahead for ahead in range(1, count + 1)])
+    return future.rename(times.name)
