@@ -17,14 +17,17 @@ from dynax.core.system import Affine, System
 from dynax.core.time_variation import at_step, per_step_shapes
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
-from dynax.inference.gaussian import belief
+from dynax.inference.gaussian import belief, parallel
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.derivatives import PARALLEL, SEQUENTIAL, Passes
 from dynax.inference.gaussian.filtering import Series
+from dynax.inference.gaussian.innovations import innovation_pass
 from dynax.inference.method import Method
+from dynax.inference.residuals import Residuals
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION, Equation
 from dynax.models.linear_gaussian import LinearGaussian
+from dynax.numerics.forward import run_forward
 
 
 class KalmanState(eqx.Module, Summaries):
@@ -169,6 +172,13 @@ class Kalman(Method):
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
         return self._passes.filter_moments(*_arrays(model, data))
+
+    def innovations(
+        self, model: StateSpaceModel, data: Data, covariances: bool
+    ) -> tuple[Residuals, Evidence]:
+        """Each step's `innovation`, with its covariance if `covariances`."""
+        driver = parallel.run_forward if self.parallel else run_forward
+        return innovation_pass(covariances, self._passes, driver)(*_arrays(model, data))
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
         """The state one step past the data, whose inputs reach that far."""

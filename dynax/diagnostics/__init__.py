@@ -1,0 +1,1 @@
+"""Whether a filter's errors are what it says they are."""
