@@ -29,28 +29,29 @@ def _different_models(count: int, *sizes: int, gradient: bool = False) -> dict[s
     }
 
 
-def _one_model(count: int, n: int, m: int, T: int, covariances: bool) -> dict[str, Runner]:
+def _one_model(count: int, n: int, m: int, T: int, by_vmap: bool) -> dict[str, Runner]:
     arrays, y = random_problem(n, m, count * T)
-    ys, kept = y.reshape(count, T, m), 1 + covariances
+    ys = y.reshape(count, T, m)
     model, params = dx.LinearGaussian(**arrays), for_dynamax(arrays)
     peer = simdkalman.KalmanFilter(*(arrays[name] for name in ("F", "Q", "H", "R")))
 
-    def ours(y: jax.Array) -> Any:
+    def ours(y: Any) -> Any:
         post = dx.smooth(model, y)
-        return (post.mean, post.cov)[:kept]
+        return post.mean, post.cov
 
     def by_dynamax(y: jax.Array) -> Any:
         post = lgssm_smoother(params, y)
-        return (post.smoothed_means, post.smoothed_covariances)[:kept]
+        return post.smoothed_means, post.smoothed_covariances
 
     def by_simdkalman() -> Any:
         start = {"initial_value": arrays["m0"], "initial_covariance": arrays["P0"]}
-        states = peer.smooth(ys, **start, observations=False, covariances=covariances).states
-        return (states.mean, states.cov) if covariances else states.mean
+        states = peer.smooth(ys, **start, observations=False).states
+        return states.mean, states.cov
 
     on_device = jax.device_put(ys)
+    vmapped = partial(jax.jit(jax.vmap(ours)), on_device)
     return {
-        "dynax": partial(jax.jit(jax.vmap(ours)), on_device),
+        "dynax": vmapped if by_vmap else lambda: ours(dx.Sequences(ys)),
         "dynamax": partial(jax.jit(jax.vmap(by_dynamax)), on_device),
         "simdkalman": by_simdkalman,
     }
@@ -75,16 +76,16 @@ RACES = [
     Race(
         "batch: smoother, 10,000 series of one model, n=2 m=1 T=200",
         2,
-        partial(_one_model, 10_000, 2, 1, 200, True),
+        partial(_one_model, 10_000, 2, 1, 200, by_vmap=False),
     ),
     Race(
         "batch: smoother, 10,000 series of one model, n=4 m=2 T=200",
         2,
-        partial(_one_model, 10_000, 4, 2, 200, True),
+        partial(_one_model, 10_000, 4, 2, 200, by_vmap=False),
     ),
     Race(
-        "batch: smoothed means, 10,000 series of one model, n=4 m=2 T=200",
+        "batch: smoother by vmap, 10,000 series of one model, n=4 m=2 T=200",
         2,
-        partial(_one_model, 10_000, 4, 2, 200, False),
+        partial(_one_model, 10_000, 4, 2, 200, by_vmap=True),
     ),
 ]

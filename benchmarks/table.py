@@ -1,7 +1,9 @@
 """Run the races whose names match, and print a Markdown table."""
 
 import argparse
+import importlib
 import multiprocessing
+import pkgutil
 import platform
 import re
 from collections.abc import Callable
@@ -10,15 +12,16 @@ from typing import Any
 
 import jax
 
-from benchmarks import batches, linear_gaussian, new_process, parallel_in_time
+import benchmarks
 from benchmarks.race import first_call, median_times
 
 jax.config.update("jax_enable_x64", True)
 
 RACES = {
     race.name: race
-    for module in (linear_gaussian, new_process, batches, parallel_in_time)
-    for race in module.RACES
+    for module in pkgutil.iter_modules(benchmarks.__path__, "benchmarks.")
+    if module.name not in (__name__, "benchmarks.__main__")
+    for race in getattr(importlib.import_module(module.name), "RACES", ())
 }
 
 

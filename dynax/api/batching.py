@@ -4,10 +4,13 @@ Each group of series is one `vmap` of the task, so every model and method is bat
 with no code of its own.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +21,7 @@ from dynax.api import tasks
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.data import Data, as_data
 from dynax.core.errors import InputError, naming_series
-from dynax.core.precision import Precision, to_host
+from dynax.core.precision import Precision, call_compiled, to_host
 from dynax.core.sequences import Group, Sequences
 from dynax.core.time_variation import per_step_shapes, with_length
 from dynax.inference.evidence import Evidence
@@ -26,6 +29,8 @@ from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
+from dynax.numerics.double import is_tracing
+from dynax.numerics.pieces import in_pieces, rows_per_piece
 from dynax.numerics.sharding import map_rows, shard_rows
 
 Task = Callable[..., tasks.Outcome]
@@ -126,6 +131,40 @@ def _with_total(
     return result, found, None if found is None else _sum_over_series(group, found)
 
 
+def _are_alike(data: Data) -> bool:
+    """Whether the series differ only in their observed values."""
+    missing = np.isnan(data.y)
+    same_length = data.length is None or np.ptp(data.length) == 0
+    return bool(data.inputs is None and same_length and (missing == missing[:1]).all())
+
+
+def _on_piece(
+    alike: bool, task: Task, batching: Batching, method: Any, model: Any, *rest: Any
+) -> tasks.Outcome:
+    """`_on_group`, with one row of covariances where they are the same for all."""
+    result, found = _on_group(task, batching, method, model, *rest)
+    if alike and tasks.is_kalman(method, model):
+        result = eqx.tree_at(lambda post: post.cov, result, result.cov[:1])
+    return result, found
+
+
+def _run_group(
+    task: Task, batching: Batching, method: Any, model: Any, group: Group, *rest: Any
+) -> tuple:
+    """The group's result, its evidence and its total, as the user gets them."""
+    precision, size = Precision.of(group.data.y), rows_per_piece(group.data.y.shape[1])
+    streams = precision.on_host and batching.mesh is None and not is_tracing()
+    if not streams or len(group.series) < 2 * size:
+        with precision.scope():
+            placed = batching.placed(group)
+        return precision.run(_with_total, task, batching, method, model, placed, *rest)
+    alike = task is tasks.posterior and _are_alike(group.data)
+    run = functools.partial(call_compiled, _on_piece, alike, task, batching, method, model)
+    with precision.scope():
+        result, found = in_pieces(lambda piece: run(piece, *rest), group, size)
+    return result, found, None if found is None else found.log_likelihood[group.real_rows].sum()
+
+
 def _explain_first_failure(
     model: StateSpaceModel, many: Sequences, group: Group, found: Evidence
 ) -> None:
@@ -133,7 +172,7 @@ def _explain_first_failure(
     for row in rows[failed[rows]]:
         number = int(group.series[row])
         with naming_series(number):
-            explain_failure(model, many.data(number), Evidence(*(x[row] for x in found)))
+            explain_failure(model, many.data(number), jax.tree.map(itemgetter(row), found))
 
 
 def run_many(
@@ -146,14 +185,9 @@ def run_many(
     *rest: Any,
 ) -> tuple[tuple[PyTree, ...], AnyArray]:
     """The results of some `groups` of the series of `many`, and their log-likelihood."""
-    precision = Precision.of(many.groups[0].data.y)
     results, totals = [], []
     for group in groups:
-        with precision.scope():
-            placed = batching.placed(group)
-        result, found, total = precision.run(
-            _with_total, task, batching, method, model, placed, *rest
-        )
+        result, found, total = _run_group(task, batching, method, model, group, *rest)
         if found is not None and not is_traced(total) and not math.isfinite(total):
             _explain_first_failure(model, many, group, jax.tree.map(to_host, found))
         results.append(result)

@@ -32,7 +32,7 @@ def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
 
 
 def _choose(
-    method: Method | None, model: StateSpaceModel, length: int
+    method: Method | None, model: StateSpaceModel, length: int | None
 ) -> tuple[Method, StateSpaceModel]:
     model = unwrapped(model, length)
     if method is None and isinstance(model, LinearGaussian):
@@ -45,6 +45,11 @@ def _choose(
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
     return method, model
+
+
+def is_kalman(method: Method | None, model: StateSpaceModel) -> bool:
+    """Whether the method is the Kalman filter, whose covariances do not depend on the values."""
+    return isinstance(_choose(method, model, None)[0], Kalman)
 
 
 def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evidence:

@@ -36,7 +36,7 @@ from dynax.numerics.windows import blank_rows, row_shapes, window, with_window
 WIDTH = 64
 """The lanes in a block. LLVM unrolls narrower loops instead of vectorising them."""
 
-_SHARED_WIDTH = 256
+SHARED_WIDTH = 256
 """Wider where the plan is shared, as each block makes it again."""
 
 _CPU_PLAN, _ACCELERATOR_PLAN = 80, 1000
@@ -131,7 +131,7 @@ def _in_blocks(driver: Driver, width: int, size: int, batched: PyTree, args: PyT
 def _on_cpu(driver: Driver, size: int, batched: PyTree, *args: PyTree) -> PyTree:
     entries = _own_entries(size, batched, args)
     if entries == 0:
-        return _in_blocks(driver, min(size, _SHARED_WIDTH), size, batched, args)
+        return _in_blocks(driver, min(size, SHARED_WIDTH), size, batched, args)
     if entries <= _CPU_PLAN and size >= WIDTH // 2:
         return _in_blocks(driver, WIDTH, size, batched, args)
     return one_at_a_time(driver, size, batched, *args)

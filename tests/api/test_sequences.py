@@ -126,3 +126,20 @@ def test_an_array_of_series_gives_arrays():
 def test_errors_name_the_series(series, inputs, message):
     with pytest.raises(dx.InputError, match=message):
         dx.log_likelihood(scalar_model(), dx.Sequences(series, inputs))
+
+
+@pytest.mark.parametrize("own_gap", [False, True])
+def test_a_batch_that_runs_in_pieces_equals_its_series_alone(own_gap):
+    model = dx.LinearGaussian(F=0.9, Q=0.5, H=1.0, R=2.0, P0=1.0)
+    ys = np.random.default_rng(0).normal(size=(601, 130))
+    ys[:, 7] = np.nan
+    ys[-1, 20] = np.nan if own_gap else 0
+    posts = dx.smooth(model, dx.Sequences(ys))
+    for number in (0, 300, 600):
+        alone = dx.smooth(model, ys[number])
+        np.testing.assert_allclose(posts.mean[number], alone.mean, atol=1e-12)
+        np.testing.assert_allclose(posts.cov[number], alone.cov, atol=1e-12)
+    np.testing.assert_allclose(posts.log_likelihood, posts.log_likelihoods.sum())
+    ys[500, 3] = np.inf
+    with pytest.raises(dx.InputError, match="500"):
+        dx.smooth(model, dx.Sequences(ys))
