@@ -12,17 +12,26 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.core.precision import Precision
-from dynax.learning.chunks import Rows, on_device
+from dynax.core.results import Moments
+from dynax.learning import entries
+from dynax.learning.chunks import Rows, on_device, take
 from dynax.learning.driver import Outcome
 from dynax.learning.layout import named_parameters, with_vector
 from dynax.learning.objective import Objective
 from dynax.learning.record import Status
-from dynax.learning.summary import Summary, summarise
+from dynax.learning.summary import Errors, Summary, summarise
+from dynax.learning.uncertainty import Maxima, Uncertainty
+
+_MOST_IN_SUMMARY = 200
+"""The summary of more numbers than this leaves out their errors, which would take long."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted model and how the search for it went. From `fit_each`, fields lead with B."""
+    """A fitted model and how the search for it went. From `fit_each`, fields lead with B.
+
+    The errors of the estimates are computed when first asked for, from a copy of the data.
+    """
 
     model: Any
     """The model at the best parameters, still wrapped, for any verb or another fit."""
@@ -39,6 +48,7 @@ class Fit:
     maxima: AnyArray
     """The log-likelihood plus log-prior reached from each start, the model's own first."""
     _histories: np.ndarray
+    _ends: Maxima
 
     @property
     def converged(self) -> Any:
@@ -56,9 +66,85 @@ class Fit:
         steps = np.minimum(np.arange(last.max() + 1), last[..., None])
         return self._histories[first[..., None] + steps]
 
+    @property
+    def num_params(self) -> int:
+        """How many numbers were free to vary."""
+        return self._ends.x.shape[1]
+
+    @property
+    def aic(self) -> AnyArray:
+        """Akaike's criterion, `2 num_params - 2 log_likelihood`. Lower is better."""
+        return self._export(2 * self.num_params - 2 * np.asarray(self.log_likelihood))
+
+    @property
+    def bic(self) -> AnyArray:
+        """Schwarz's criterion, `num_params log(observations) - 2 log_likelihood`."""
+        penalty = self.num_params * np.log(np.where(self.observations, self.observations, np.nan))
+        return self._export(penalty - 2 * np.asarray(self.log_likelihood))
+
+    @functools.cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return take(self._ends.uncertainty(), self._rows)
+
+    @property
+    def _rows(self) -> slice | int:
+        return slice(None) if np.ndim(self.status) else 0
+
+    def _export(self, values: np.ndarray) -> AnyArray:
+        precision = self._ends.precision
+        values = np.asarray(values, precision.dtype)[()]
+        with precision.scope():
+            return values if precision.on_host else on_device(values)
+
+    def _by_name(self, values: np.ndarray) -> dict[str, Any]:
+        return entries.by_name(self._ends.model, values, self._export)
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """The standard error of each of `params`: 0 if it is fixed, NaN if it has a caveat."""
+        return self._by_name(self._uncertainty.stderr)
+
+    @property
+    def caveats(self) -> dict[str, Any]:
+        """For each of `params`: "", "boundary", "not identified" or "not converged"."""
+        return entries.by_name(self._ends.model, self._uncertainty.caveats, lambda x: x.copy()[()])
+
+    def interval(self, level: float = 0.95) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The lower and upper ends of a confidence interval for each of `params`.
+
+        It is symmetric in the logarithm of a variance and in the logit of a bounded number.
+        """
+        lower, upper = self._interval(level)
+        return self._by_name(lower), self._by_name(upper)
+
+    @property
+    def _values(self) -> np.ndarray:
+        return entries.values_at(self._ends.model, self._ends.x[self._rows])
+
+    def _interval(self, level: float) -> np.ndarray:
+        standard = Moments(np.zeros(1), np.eye(1)).interval(level)
+        shifts = np.stack([end * self._uncertainty.stderr for end in standard])
+        return entries.shifted(self._ends.model, self._values, shifts)
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each row and column of `cov`, such as "Q[1, 0]"."""
+        return [entry.label for entry in entries.learned_entries(self._ends.model)]
+
+    @property
+    def cov(self) -> AnyArray:
+        """The covariance of the estimates in `labels`, on their natural scale."""
+        places = [entry.place for entry in entries.learned_entries(self._ends.model)]
+        loadings = self._uncertainty.loadings[..., places]
+        return self._export(loadings.mT @ loadings)
+
     def summary(self) -> Summary:
-        """A table of the estimates and of how the search ended."""
-        return summarise(self)
+        """A table of the estimates, their errors and how the search ended."""
+        if self.num_params > _MOST_IN_SUMMARY:
+            return summarise(self, self._values, None)
+        found = self._uncertainty
+        errors = Errors(found.stderr, self._interval(0.95), found.caveats)
+        return summarise(self, self._values, errors)
 
     def __repr__(self) -> str:
         if np.ndim(self.status):
@@ -105,7 +191,9 @@ def as_fit(
     # With its own JAX arrays, a wrapper would round its value to JAX's precision.
     model = jax.tree.map(lambda x: np.asarray(x) if eqx.is_inexact_array(x) else x, model)
     model = with_vector(_stacked(model, len(outcome.x)) if batched else model, own(outcome.x))
-    return Fit(
+    order = np.arange(1) if order is None else order
+    ends = Maxima(tuple(objectives), precision, outcome.x, outcome.status, order).detached()
+    fit = Fit(
         model=export(model),
         params={name: export(p.value) for name, p in named_parameters(model).items()},
         log_likelihood=export(own(outcome.log_likelihood)),
@@ -115,4 +203,9 @@ def as_fit(
         observations=plain(outcome.observations),
         maxima=export(own(outcome.maxima)),
         _histories=outcome.histories.astype(precision.dtype),
+        _ends=ends,
     )
+    if jax.process_count() > 1 and fit.num_params <= _MOST_IN_SUMMARY:
+        # All processes must take part, and later just one may print the summary.
+        fit.summary()
+    return fit

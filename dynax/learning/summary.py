@@ -1,12 +1,17 @@
 """A fit as a table to read."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import collections
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dynax.learning.layout import Layout, named_arrays, priors
+from dynax.learning.entries import Entry, distinct_entries
+from dynax.learning.layout import named_arrays, priors
 from dynax.learning.record import Status
+from dynax.learning.uncertainty import Caveat
+from dynax.models.ready.sums import Sum
 
 if TYPE_CHECKING:
     from dynax.learning.result import Fit
@@ -22,6 +27,23 @@ _ADVICE: dict[str, str] = {
     "The steps may be too large, or the likelihood may have no maximum.",
 }
 
+_CAVEATS = {
+    Caveat.BOUNDARY: "boundary: the estimate is at an edge of its range, where a standard error "
+    "means nothing. The other errors take it as known.",
+    Caveat.NOT_IDENTIFIED: "not identified: the likelihood does not measurably fall as this "
+    "changes, alone or with others. Fix one of them, or give it a prior.",
+}
+
+Table = list[list[str]]
+
+
+class Errors(NamedTuple):
+    """The uncertainty of each entry of the wrapped arrays."""
+
+    stderr: np.ndarray
+    interval: np.ndarray
+    caveats: np.ndarray
+
 
 class Summary(str):
     """Text that shows as itself at a prompt and in a notebook, as well as in `print`."""
@@ -32,7 +54,7 @@ class Summary(str):
         return str(self)
 
 
-def _table(rows: list[list[str]]) -> list[str]:
+def _table(rows: Table) -> list[str]:
     widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
     return [
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -40,62 +62,94 @@ def _table(rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _entries(model: Any) -> Iterator[tuple[str, np.ndarray | None, bool]]:
-    """The label of each entry, its value or values, and whether it is fixed."""
-    for name, parameter in named_arrays(model).items():
-        fixed = parameter.fixed.array
-        if fixed.size > _MOST_ENTRIES:
-            yield f"{name} {fixed.shape}", None, False
-            continue
-        value = np.asarray(parameter)
-        for index in np.ndindex(fixed.shape):
-            if parameter.maker != "covariance" or len(index) < 2 or index[-2] >= index[-1]:
-                yield name + (str(list(index)) if index else ""), value[..., *index], fixed[index]
+def _rows(fit: "Fit", cells: Callable[[Entry], list[str]]) -> Iterator[list[str]]:
+    """A row for each entry, or just one for a large array."""
+    arrays = named_arrays(fit.model)
+    for name, array in distinct_entries(fit.model).items():
+        mask = arrays[name].fixed
+        if mask.array.size > _MOST_ENTRIES:
+            yield [f"{name} {mask.shape}", "see fit.params"]
+        else:
+            yield from ([entry.label, *cells(entry)] for entry in array)
 
 
-def _one_fit(fit: "Fit") -> tuple[list[list[str]], list[list[str]]]:
+def _one_fit(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
     facts = [
         ["Status", fit.status],
         ["Iterations", str(fit.iterations)],
         ["Observations", str(fit.observations)],
-        ["Parameters", str(len(Layout.of(fit.model).start))],
+        ["Parameters", str(fit.num_params)],
         ["Log-likelihood", f"{fit.log_likelihood:.4f}"],
+        *([["Log-prior", f"{fit.log_prior:.4f}"]] if priors(fit.model) else []),
+        ["AIC", f"{fit.aic:.4f}"],
+        ["BIC", f"{fit.bic:.4f}"],
     ]
-    if priors(fit.model):
-        facts.append(["Log-prior", f"{fit.log_prior:.4f}"])
-    estimates = [
-        [label, "see fit.params" if value is None else f"{value:.6g}", "fixed" * int(fixed)]
-        for label, value, fixed in _entries(fit.model)
-    ]
-    return facts, [["Parameter", "Estimate"], *estimates]
+
+    def cells(entry: Entry) -> list[str]:
+        estimate = f"{values[entry.place]:.6g}"
+        if entry.fixed or errors is None:
+            return [estimate, "fixed" * entry.fixed]
+        if caveat := errors.caveats[entry.place]:
+            return [estimate, caveat]
+        numbers = errors.stderr[entry.place], *errors.interval[:, entry.place]
+        return [estimate, *(f"{number:.6g}" for number in numbers)]
+
+    titles = [] if errors is None else ["Std. error", "2.5%", "97.5%"]
+    return facts, [["Parameter", "Estimate", *titles], *_rows(fit, cells)]
 
 
-def _many_fits(fit: "Fit") -> tuple[list[list[str]], list[list[str]]]:
+def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
     statuses = zip(*np.unique(fit.status, return_counts=True), strict=True)
     facts = [["Series", str(len(fit.status))], *([s.capitalize(), str(n)] for s, n in statuses)]
     if not fit.converged.any():
         return facts, []
 
-    def spread(values: np.ndarray | None) -> list[str]:
-        if values is None:
-            return ["see fit.params"]
-        return [f"{x:.6g}" for x in np.quantile(values[fit.converged], [0, 0.5, 1])]
+    def spread(values: Any) -> list[str]:
+        return [f"{x:.6g}" for x in np.quantile(np.asarray(values)[fit.converged], [0, 0.5, 1])]
 
+    def cells(entry: Entry) -> list[str]:
+        estimates = spread(values[:, entry.place])
+        if entry.fixed or errors is None:
+            return [*estimates, "fixed" * entry.fixed]
+        stderr = errors.stderr[fit.converged, entry.place]
+        known = stderr[~np.isnan(stderr)]
+        caveats = collections.Counter(errors.caveats[fit.converged, entry.place].tolist())
+        counts = ", ".join(f"{count} {caveat}" for caveat, count in caveats.items() if caveat)
+        return [*estimates, f"{np.median(known):.6g}" if len(known) else "", counts]
+
+    titles = [] if errors is None else ["Median std. error"]
     return facts, [
-        ["Where converged", "Lowest", "Median", "Highest"],
-        *([label, *spread(values)] for label, values, _ in _entries(fit.model)),
-        ["Log-likelihood", *spread(np.asarray(fit.log_likelihood))],
+        ["Where converged", "Lowest", "Median", "Highest", *titles],
+        *_rows(fit, cells),
+        ["Log-likelihood", *spread(fit.log_likelihood)],
+        ["AIC", *spread(fit.aic)],
+        ["BIC", *spread(fit.bic)],
     ]
 
 
-def summarise(fit: "Fit") -> Summary:
+def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
+    if not np.ndim(fit.status) and fit.status in _ADVICE:
+        yield _ADVICE[fit.status]
+    if errors is None:
+        yield "Standard errors are left out for so many parameters. See fit.stderr."
+        return
+    yield from (text for caveat, text in _CAVEATS.items() if (errors.caveats == caveat).any())
+    if priors(fit.model):
+        yield "Estimates and errors are those of the posterior at its mode."
+
+
+def _title(model: Any) -> str:
+    if isinstance(model, Sum):
+        return " + ".join(model.parts)
+    return getattr(getattr(model, "build", None), "__name__", type(model).__name__)
+
+
+def summarise(fit: "Fit", values: np.ndarray, errors: Errors | None) -> Summary:
     """How the search ended, and the estimates; of a batch, their range."""
-    batched = np.ndim(fit.status) > 0
-    facts, estimates = _many_fits(fit) if batched else _one_fit(fit)
-    title = getattr(getattr(fit.model, "build", None), "__name__", type(fit.model).__name__)
-    lines = [f"Fit of {title}", "", *_table(facts)]
-    if estimates:
-        lines += ["", *_table(estimates)]
-    if not batched and fit.status in _ADVICE:
-        lines += ["", _ADVICE[fit.status]]
-    return Summary("\n".join(lines))
+    facts, estimates = (_many_fits if np.ndim(fit.status) else _one_fit)(fit, values, errors)
+    blocks = [
+        [f"Fit of {_title(fit.model)}"],
+        *(_table(rows) for rows in (facts, estimates) if rows),
+        *(textwrap.wrap(note, 88) for note in _notes(fit, errors)),
+    ]
+    return Summary("\n\n".join(map("\n".join, blocks)))

@@ -23,7 +23,9 @@ _MOST_PROBES = 256
 
 _ROUNDS = 10
 
-_LONGEST = np.array([{Kind.UNUSED: 0, Kind.LINEAR: np.inf, Kind.LOG: 16}.get(k, 1) for k in Kind])
+LONGEST_PROBES = np.array(
+    [{Kind.UNUSED: 0, Kind.LINEAR: np.inf, Kind.LOG: 16}.get(kind, 1) for kind in Kind]
+)
 """The longest probe of each kind. The coordinates of angles and logits are periodic."""
 
 
@@ -105,7 +107,7 @@ def take_survey(objective: Objective, rows: Rows, here: Points) -> Survey:
     )
     downhill = np.where(probes.slope[:, numbers] < 0, gradient / probes.slope[:, numbers], 1)
     downhill /= norms(downhill)[:, numbers]
-    longest = np.sqrt(np.bincount(numbers, _LONGEST[kinds] ** 2))
+    longest = np.sqrt(np.bincount(numbers, LONGEST_PROBES[kinds] ** 2))
 
     def visit(index: Rows, offsets: Vectors) -> tuple[Points, Vectors]:
         local, there = chart.of(index), z[index] + offsets
