@@ -4,9 +4,14 @@ import math
 import numbers
 from typing import Any
 
+from dynax.api.expectations import expect
 from dynax.core.checks import check_count, check_key
 from dynax.core.errors import InputError
+from dynax.inference.method import Method
 from dynax.learning.driver import Options
+from dynax.learning.em.loop import Iteration
+from dynax.learning.em.method import EM, family_of
+from dynax.models.base import StateSpaceModel
 
 
 def check_options(
@@ -33,10 +38,28 @@ def check_options(
     )
 
 
+def with_method(
+    options: Options, method: Any, model: StateSpaceModel, inference: Method | None
+) -> Options:
+    """The options of a fit by `method`, which must suit them and the model."""
+    if method is None:
+        return options
+    if not isinstance(method, EM):
+        raise InputError(
+            f"method must be dx.EM(), not {method!r}. A filter goes in inference=, and an optax "
+            "optimizer in optimizer=."
+        )
+    if options.optimizer is not None:
+        raise InputError("EM takes its own steps, so pass either method= or optimizer=.")
+    return options._replace(em=Iteration(family_of(model, inference), expect, method.accelerate))
+
+
 def check_batch_size(batch_size: Any, options: Options, many: bool) -> int | None:
     """The size of a minibatch, if there are to be any, with all that they need."""
     if batch_size is None:
         return None
+    if options.em is not None:
+        raise InputError("Each iteration of EM reads all the series, so it takes no batch_size.")
     if not many:
         raise InputError("batch_size counts series, so y must be dx.Sequences.")
     if options.optimizer is None:

@@ -9,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from dynax.api import objectives, tasks
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
-from dynax.api.fit_options import check_batch_size, check_options
+from dynax.api.fit_options import check_batch_size, check_options, with_method
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
 from dynax.core.errors import InputError
@@ -18,6 +18,7 @@ from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
 from dynax.learning.driver import search
+from dynax.learning.em.method import EM
 from dynax.learning.layout import priors
 from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
@@ -56,6 +57,7 @@ def fit(
     y: Any,
     *,
     inputs: Any = None,
+    method: EM | None = None,
     optimizer: Any = None,
     inference: Method | None = None,
     max_iterations: int = 1000,
@@ -72,6 +74,7 @@ def fit(
         model: Its wrapped values are where the search starts.
         y: One series, or `Sequences` that share the model.
         inputs: A row for each step.
+        method: `EM()`, for closed-form updates in place of an optimizer.
         optimizer: Any optax optimizer. The default is L-BFGS, scaled to the problem.
         inference: The method that computes the likelihood.
         max_iterations: The most steps to take from each start.
@@ -84,8 +87,9 @@ def fit(
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     data, starts = as_series(y, inputs, mesh), 1 + options.restarts
-    batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     _check_fittable(model, data)
+    options = with_method(options, method, model, inference)
+    batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision = _precision(data)
     with precision.scope():
         if isinstance(data, Data):
@@ -106,6 +110,7 @@ def fit_each(
     ys: Any,
     *,
     inputs: Any = None,
+    method: EM | None = None,
     optimizer: Any = None,
     inference: Method | None = None,
     max_iterations: int = 1000,
@@ -124,6 +129,7 @@ def fit_each(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     many, starts = as_sequences(ys, inputs), 1 + options.restarts
     _check_fittable(model, many)
+    options = with_method(options, method, model, inference)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from dynax.learning.chunks import take
 from dynax.learning.descent import memory_size
+from dynax.learning.em.loop import Iteration, search_by_em
 from dynax.learning.layout import priors
 from dynax.learning.lbfgs import search_by_lbfgs
 from dynax.learning.objective import Objective
@@ -32,6 +33,7 @@ class Options(NamedTuple):
     restarts: int
     key: PRNGKeyArray | None
     progress: bool | None
+    em: Iteration | None = None
 
 
 class Outcome(NamedTuple):
@@ -79,12 +81,13 @@ def conclude(objective: Objective, record: Record, starts: int, tolerance: float
     )
 
 
-def _search_group(
-    objective: Objective, starts: Float[np.ndarray, "s p"], options: Options, watch: Watcher
-) -> Outcome:
-    points = np.tile(starts, (len(objective.series), 1))
-    objective = objective._replace(series=np.repeat(objective.series, len(starts)))
-    record = Record(objective, points, options.max_iterations, watch)
+def _search_rows(
+    objective: Objective, x: Float[np.ndarray, "rows p"], options: Options, watch: Watcher
+) -> Record:
+    limit = options.max_iterations
+    if options.em is not None:
+        return search_by_em(objective, options.em, x, limit, options.tolerance, watch)
+    record = Record(objective, objective.evaluate(np.arange(len(x)), x), limit, watch)
     if options.optimizer is None:
         search_by_lbfgs(objective, record, options.tolerance)
     elif objective.minibatches is not None and options.key is not None:
@@ -95,6 +98,15 @@ def _search_group(
         )
     elif record.running.any():
         search_by_optimizer(objective, record, options.tolerance, options.optimizer)
+    return record
+
+
+def _search_group(
+    objective: Objective, starts: Float[np.ndarray, "s p"], options: Options, watch: Watcher
+) -> Outcome:
+    x = np.tile(starts, (len(objective.series), 1))
+    objective = objective._replace(series=np.repeat(objective.series, len(starts)))
+    record = _search_rows(objective, x, options, watch)
     watch(record)
     return conclude(objective, record, len(starts), options.tolerance)
 

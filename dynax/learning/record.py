@@ -26,12 +26,12 @@ class Record:
     def __init__(
         self,
         objective: Objective,
-        starts: Float[np.ndarray, "rows p"],
+        starts: Points,
         max_iterations: int,
         watch: Callable[["Record"], None],
     ) -> None:
-        rows = np.arange(len(starts))
-        self.points = objective.evaluate(rows, starts.copy())
+        rows = np.arange(len(starts.x))
+        self.points = starts
         self.iterations = np.zeros(len(rows), int)
         self.status = np.full(len(rows), "", f"U{max(map(len, Status))}")
         self.running = np.ones(len(rows), bool)

@@ -1,0 +1,143 @@
+"""EM for the linear-Gaussian model (Shumway and Stoffer 1982).
+
+The start, the transition and the emission are three regressions, each updated on its own.
+Missing observations count as hidden, like the states.
+"""
+
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import paramax
+from jaxtyping import Array, Float, Int
+
+from dynax.core.data import Data
+from dynax.core.parameters import covariance, positive
+from dynax.core.parameters.base import ArrayParameter
+from dynax.inference.gaussian.expectations import Expected, expectations
+from dynax.inference.gaussian.kalman import Kalman, _arrays
+from dynax.inference.method import Method
+from dynax.learning.em.constraints import (
+    EQUATIONS,
+    START,
+    check_constraints,
+    is_diagonal,
+    learned_arrays,
+    quantity,
+    start_of,
+)
+from dynax.learning.em.family import Family, refusal
+from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
+from dynax.learning.em.statistics import Statistics
+from dynax.models.equations import TRANSITION, Equation
+from dynax.models.linear_gaussian import LinearGaussian
+from dynax.models.starts import select
+from dynax.numerics.algebra import as_matrix, diagonal, indices
+
+
+def _labels(parameters: list[ArrayParameter], rows: int) -> list[Int[np.ndarray, "rows _"]]:
+    """A number for each learned coefficient, in the layout of the regression."""
+    labels, count = [], 0
+    for parameter in parameters:
+        free = ~parameter.fixed.array
+        own = np.where(free, count + np.cumsum(free).reshape(free.shape) - 1, HELD)
+        labels.append(own.reshape(rows, -1) if own.ndim else np.full((rows, 1), own))
+        count += free.sum()
+    return labels
+
+
+def _raw_noise(parameter: ArrayParameter, best: Noise) -> Array:
+    """The stored numbers of the `best` covariance of the parameter's own structure."""
+    fixed = parameter.fixed.array
+    best = as_matrix(best) if fixed.ndim == 2 else diagonal(best) if best.ndim == 2 else best
+    value = jnp.where(fixed, parameter.value, best if fixed.ndim else best.mean())
+    wrapped: Any = (positive if parameter.maker == "positive" else covariance)(value, fixed=fixed)
+    return wrapped.raw
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearGaussianFamily(Family):
+    """The steps for a model with these `learned` fields and these `diagonal` noises."""
+
+    learned: tuple[str, ...]
+    diagonal: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: LinearGaussian, inference: Method | None) -> Self:
+        """Refuse the constraints that the updates cannot keep."""
+        if inference is not None and inference != Kalman():
+            raise refusal(f"its E-step is dx.Kalman()'s smoother, but inference= is {inference}")
+        check_constraints(model)
+        noises = [equation.noise for equation in EQUATIONS]
+        return cls(tuple(learned_arrays(model)), tuple(n for n in noises if is_diagonal(model, n)))
+
+    def _compact(self, name: str, noise: Any) -> Any:
+        return diagonal(noise) if name in self.diagonal and noise.ndim == 2 else noise
+
+    def _statistics(self, equation: Equation, found: Expected, data: Data) -> Statistics:
+        steps, first, known = len(found.r), int(equation == TRANSITION), []
+        if equation.offset in self.learned:
+            known.append(jnp.ones((steps, 1), found.r.dtype))
+        if equation.control in self.learned:
+            known.append(jnp.asarray(data.inputs, found.r.dtype).reshape(len(data.y), -1)[first:])
+        return Statistics.of(found, known, indices(steps) + first < data.end)
+
+    def expect(
+        self, model: LinearGaussian, data: Data
+    ) -> tuple[dict[str, Statistics], Float[Array, ""]]:
+        """The statistics of each equation with something to learn, by the name of its noise."""
+        system, series = _arrays(model, data)
+        compact = {name: self._compact(name, getattr(system, name)) for name in self.diagonal}
+        system = dataclasses.replace(system, **compact)
+        wanted = tuple(name for name in ("F", "Q", "H", "R") if name in self.learned)
+        found, evidence = expectations(wanted, system, series, data.end)
+        statistics = {
+            equation.noise: self._statistics(equation, found[equation.noise], data)
+            for equation in EQUATIONS
+            if set(equation) & set(self.learned)
+        }
+        return statistics, evidence.log_likelihood
+
+    def pool(self, statistics: dict[str, Statistics]) -> dict[str, Statistics]:
+        """Sums about the means of all the series."""
+        return {name: each.pooled() for name, each in statistics.items()}
+
+    def _noise(self, model: LinearGaussian, equation: Equation, like: Array) -> Noise:
+        plain: Any = paramax.unwrap(model)
+        noise = plain.prior(like.dtype).cov if equation == START else getattr(plain, equation.noise)
+        noise = jnp.asarray(noise, like.dtype)
+        return self._compact(equation.noise, noise if noise.ndim else jnp.full(len(like), noise))
+
+    def _raws(
+        self, model: LinearGaussian, equation: Equation, statistics: Statistics
+    ) -> dict[str, Array]:
+        """The new stored numbers of each field of one equation."""
+        noise, raws = self._noise(model, equation, statistics.r), {}
+        steps = Regression.of(statistics, noise)
+        change = jnp.zeros_like(statistics.rz)
+        if names := [name for name in equation if name in self.learned and name != equation.noise]:
+            parameters = [quantity(model, name) for name in names]
+            labels = _labels(parameters, len(noise))
+            change = steps.change(np.hstack(labels), noise)
+            pieces = jnp.split(change, np.cumsum([own.shape[1] for own in labels[:-1]]), axis=1)
+            for name, parameter, piece in zip(names, parameters, pieces, strict=True):
+                piece = piece.reshape(parameter.shape) if parameter.shape else piece[0, 0]
+                raws[name] = parameter.raw + piece
+        if equation.noise in self.learned:
+            best = best_noise(statistics, noise, steps, change)
+            if equation == START:
+                best = best[select(start_of(model).known, best.ndim)]
+            raws[equation.noise] = _raw_noise(quantity(model, equation.noise), best)
+        return raws
+
+    def maximise(self, model: LinearGaussian, statistics: dict[str, Statistics]) -> LinearGaussian:
+        """The model after each equation's regression."""
+        raws = {}
+        for equation in EQUATIONS:
+            if equation.noise in statistics:
+                raws |= self._raws(model, equation, statistics[equation.noise])
+        return eqx.tree_at(
+            lambda m: [quantity(m, name).raw for name in raws], model, [*raws.values()]
+        )
