@@ -47,11 +47,16 @@ def as_sequences(series: Any, inputs: Any) -> Sequences:
     return Sequences([series[number] for number in range(len(series))], inputs)
 
 
-def as_series(y: Any, inputs: Any, mesh: Mesh | None, ahead: int = 0) -> Data | Sequences:
-    """A verb's data, as one series or as many. With a mesh, a (B, T, m) array is many."""
+def as_series(
+    y: Any, inputs: Any, mesh: Mesh | None, ahead: int = 0, model: StateSpaceModel | None = None
+) -> Data | Sequences:
+    """A verb's data, as one series or as many. With a mesh, a (B, T, m) array is many.
+
+    A `model` that keeps time lets an uneven pandas index through.
+    """
     if not isinstance(y, Sequences):
         if mesh is None:
-            return as_data(y, inputs, ahead)
+            return as_data(y, inputs, ahead, model)
         if getattr(y, "ndim", None) != 3:
             raise InputError("mesh spreads many series over devices, so y must be dx.Sequences.")
     many = as_sequences(y, inputs)
@@ -71,13 +76,14 @@ class Batching(NamedTuple):
     def of(
         cls, model: StateSpaceModel, many: Sequences, mesh: Mesh | None, ahead: int = 0
     ) -> "Batching":
-        """Check that the mesh, and inputs that reach `ahead` steps past the data, are as needed."""
+        """Check the mesh, any pandas indexes, and that inputs reach `ahead` steps past the data."""
         if not isinstance(mesh, Mesh | None):
             raise InputError(f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}.")
         if many.groups[0].data.inputs is not None and many.ahead != ahead:
             raise InputError(
                 f"inputs have {many.ahead} rows more than their series, but need {ahead} more."
             )
+        many.check_spacing(model)
         # Left out where it can be, or each new longest series would compile again.
         varies = isinstance(model, Parametric) or any(per_step_shapes(model))
         return cls(mesh, int(many.lengths.max()) + ahead if varies else None, ahead)

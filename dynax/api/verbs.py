@@ -17,7 +17,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax.api import tasks
 from dynax.api.batching import Batching, Task, as_series, run_many
-from dynax.api.labelling import labelled_forecast
+from dynax.api.labelling import check_input_spacing, labelled_forecast
 from dynax.core.arrays import AnyArray, is_pandas, is_traced
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data, as_input_tree
@@ -80,7 +80,8 @@ def log_likelihood(
     Under a trace, where nothing can be raised, it is NaN for a bad model and -inf for
     impossible data.
     """
-    return _run(tasks.log_likelihood, method, model, as_series(y, inputs, mesh), mesh)[1]
+    data = as_series(y, inputs, mesh, model=model)
+    return _run(tasks.log_likelihood, method, model, data, mesh)[1]
 
 
 def _posterior(
@@ -91,10 +92,10 @@ def _posterior(
     method: Method | None,
     mesh: Mesh | None,
 ) -> Any:
-    data = as_series(y, inputs, mesh)
+    data = as_series(y, inputs, mesh, model=model)
     result, total = _run(tasks.posterior, method, model, data, mesh, verb)
     if isinstance(data, Sequences):
-        return Posteriors(result, data.places, total)
+        return Posteriors(result, data.places, total, data.labels)
     return with_mean(result, on_states(result.mean, Labels.of(y))) if is_pandas(y) else result
 
 
@@ -137,7 +138,7 @@ def forecast(
     `Sequences`, each series is forecast from its own end, and results lead with the series.
     """
     steps = check_count(steps, "steps")
-    data = as_series(y, inputs, mesh, steps)
+    data = as_series(y, inputs, mesh, steps, model)
     result = _run(tasks.forecast, method, model, data, mesh, steps, ahead=steps)[0]
     result = in_order(result, data.places) if isinstance(data, Sequences) else result
     _refuse_nan("The forecast", model, data, result, after_data=True)
@@ -160,7 +161,7 @@ def sample_posterior(
     For `Sequences` there is one such array for each series. A diffuse state that the
     data never determine has no posterior, and its draws are NaN.
     """
-    data, count = as_series(y, inputs, mesh), check_count(num_samples, "num_samples")
+    data, count = as_series(y, inputs, mesh, model=model), check_count(num_samples, "num_samples")
     paths = _run(tasks.sample, method, model, data, mesh, count, key=check_key(key))[0]
     return by_series(paths, data.places, time_axis=1) if isinstance(data, Sequences) else paths
 
@@ -187,6 +188,7 @@ def simulate(
         data = as_series(Sequences(blanks, inputs), None, mesh)
     else:
         data = as_series(blank(check_count(steps, "steps"), precision.dtype), inputs, mesh)
+        check_input_spacing(inputs, model, data)
     drawn = _run(tasks.simulate, None, model, data, mesh, start, key=check_key(key))[0]
     if isinstance(data, Sequences):
         drawn = jax.tree.map(lambda *groups: by_series(groups, data.places), *drawn)

@@ -53,6 +53,13 @@ def check_count(count: Any, name: str) -> int:
     return int(count)
 
 
+def check_level(level: Any) -> float:
+    """`level`, which must be the probability of an interval."""
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
 def check_key(key: Any) -> Any:
     """`key`, which must be a JAX random key."""
     if not isinstance(key, jax.Array | np.ndarray):

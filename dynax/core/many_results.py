@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from dynax.core.arrays import AnyArray
+from dynax.core.arrays import AnyArray, is_traced
+from dynax.core.frames.labels import Labels, on_states
 from dynax.core.results import Posterior
 from dynax.core.sequences import Places
 from dynax.numerics.sharding import indexable
@@ -37,13 +38,20 @@ class Posteriors(eqx.Module):
     """A `Posterior` for each series: `posts[i].mean` is `posts.mean[i]`.
 
     `mean`, `cov` and `std` are arrays that lead with the series if all are of one length,
-    and lists otherwise.
+    and lists otherwise. For pandas series, `mean` and `std` are lists of DataFrames.
     """
 
     groups: tuple[Posterior, ...]
     places: Places
     log_likelihood: AnyArray
     """That of all the series together."""
+    labels: tuple[Labels | None, ...] | None = eqx.field(static=True, repr=False, default=None)
+
+    def _labelled(self, groups: Sequence[AnyArray]) -> Any:
+        each = by_series(groups, self.places)
+        if self.labels is None or is_traced(groups):
+            return each
+        return list(map(on_states, each, self.labels))
 
     def __len__(self) -> int:
         return len(self.places.table)
@@ -51,7 +59,8 @@ class Posteriors(eqx.Module):
     def __getitem__(self, number: int) -> Posterior:
         group, row, length = self.places.table[number].tolist()
         post = indexable(self.groups[group])
-        return Posterior(post.mean[row, :length], post.cov[row, :length], post.log_likelihood[row])
+        mean = on_states(post.mean[row, :length], self.labels[number] if self.labels else None)
+        return Posterior(mean, post.cov[row, :length], post.log_likelihood[row])
 
     @property
     def log_likelihoods(self) -> AnyArray:
@@ -61,7 +70,7 @@ class Posteriors(eqx.Module):
     @property
     def mean(self) -> Any:
         """Each series' means."""
-        return by_series([group.mean for group in self.groups], self.places)
+        return self._labelled([group.mean for group in self.groups])
 
     @property
     def cov(self) -> Any:
@@ -71,9 +80,9 @@ class Posteriors(eqx.Module):
     @property
     def std(self) -> Any:
         """Each series' standard deviations."""
-        return by_series([group.std for group in self.groups], self.places)
+        return self._labelled([group.std for group in self.groups])
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and the upper ends of each series' central intervals."""
         lower, upper = zip(*(group.interval(level) for group in self.groups), strict=True)
-        return by_series(lower, self.places), by_series(upper, self.places)
+        return self._labelled(lower), self._labelled(upper)

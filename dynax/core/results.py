@@ -9,7 +9,7 @@ import equinox as eqx
 import numpy as np
 
 from dynax.core.arrays import AnyArray
-from dynax.core.errors import InputError
+from dynax.core.checks import check_level
 from dynax.core.frames.labels import labelled_like
 
 
@@ -29,9 +29,7 @@ class Summaries:
 
     def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
         """The lower and upper ends of each entry's central interval of probability `level`."""
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        half_width = NormalDist().inv_cdf(0.5 + level / 2) * self._std()
+        half_width = NormalDist().inv_cdf(0.5 + check_level(level) / 2) * self._std()
         mean = self.mean if hasattr(self.mean, "dtype") else np.asarray(self.mean)
         lower, upper = mean - half_width, mean + half_width
         return labelled_like(lower, self.mean), labelled_like(upper, self.mean)

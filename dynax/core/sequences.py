@@ -198,7 +198,7 @@ class Sequences(eqx.Module):
         if hasattr(series, "columns"):
             raise InputError(
                 "A DataFrame is ambiguous as many series. For one series in each column, "
-                "pass [frame[name] for name in frame]; for one series of many sensors, pass [frame]."
+                "pass [frame[name] for name in frame]; for one of many sensors, pass [frame]."
             )
         if getattr(series, "dtype", np.dtype(object)).kind != "O":
             groups, self.ahead = _from_array(as_array(series, "series"), inputs)
@@ -223,7 +223,7 @@ class Sequences(eqx.Module):
         return len(self.lengths)
 
     def __getitem__(self, number: int) -> AnyArray:
-        return on_sensors(self.data(number).y, self.labels and self.labels[number])
+        return on_sensors(self.data(number).y, self.labels[number] if self.labels else None)
 
     def check_spacing(self, model: Any) -> None:
         """Refuse a pandas index for whose rows the model cannot take one step each."""

@@ -14,6 +14,9 @@ from dynax.core.errors import InputError
 from dynax.core.frames.labels import Labels
 from dynax.core.time_variation import is_per_step
 
+STEPS_AHEAD = "steps ahead"
+"""The name of the index of a forecast whose stamps are unknown."""
+
 
 def time_steps(index: Any, unit: Any = None) -> Any:
     """A Series of the time since the stamp before, starting with 0: inputs for `dt="inputs"`.
@@ -109,7 +112,7 @@ def labels_ahead(labels: Labels | None, model: Any, inputs: PyTree, steps: int) 
     clocks = _clocks(times, model, inputs)
     changes_pace = any(not np.allclose(dt[1:], dt[1], stamps.JITTER, 0) for dt in clocks)
     if step is None or (changes_pace and _transition_varies(model)):
-        return Labels(pd.RangeIndex(1, steps + 1, name="steps ahead"), labels.columns)
+        return Labels(pd.RangeIndex(1, steps + 1, name=STEPS_AHEAD), labels.columns)
     return Labels(stamps.following(times, step, steps), labels.columns)
 
 

@@ -54,9 +54,9 @@ def why_unsorted(times: Any) -> str:
 def _why_repeated(times: Any) -> str:
     row = int(np.argmax(times.duplicated()))
     return (
-        f"The index of y has the duplicate stamp {shown(times[row])}, at steps {row - 1} and {row}. "
-        "Keep one row for each stamp, as y.groupby(level=0).mean() does; for many series, use "
-        f"dx.Sequences. {_BY_TIME} {BY_ROW}"
+        f"The index of y has the duplicate stamp {shown(times[row])}, at steps {row - 1} and "
+        f"{row}. Keep one row for each stamp, as y.groupby(level=0).mean() does; for many series, "
+        f"use dx.Sequences. {_BY_TIME} {BY_ROW}"
     )
 
 
