@@ -34,6 +34,15 @@ class Parametric(StateSpaceModel, paramax.AbstractUnwrappable[StateSpaceModel]):
         """The model at the current parameters."""
         return paramax.unwrap(self.built())
 
+    def started_from(self, y: Any, inputs: Any = None) -> "Parametric":
+        """The model from which to start a fit to this series. A user's own starts stand."""
+        return self
+
+    def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
+        """Ask what `build` returns, if that too knows the user's words for things."""
+        if isinstance(model := self.built(), Parametric):
+            model.check_values(inputs, first_step)
+
     def initial(self) -> Any:
         """That of the built model."""
         return self.unwrap().initial()

@@ -20,7 +20,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from dynax.core.errors import InputError
-from dynax.core.parameters import free, invertible, stable
+from dynax.core.parameters import free, invertible, positive, stable
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import (
     as_parameter,
@@ -30,7 +30,8 @@ from dynax.models.ready.arguments import (
     known_value,
     whole_numbers,
 )
-from dynax.models.ready.part import Block, Part
+from dynax.models.ready.clues import Clues, Spectrum, typical_square, typical_value
+from dynax.models.ready.part import Block, Part, left_out
 from dynax.models.ready.sums import Sum
 from dynax.numerics.algebra import outer
 from dynax.numerics.lyapunov import stationary_covariance
@@ -103,6 +104,22 @@ class Arima(Part):
             return block._replace(b=self.mean * H[0])
         return block._replace(d=jnp.reshape(self.mean, 1))
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """The mean and the variance of the differences, as if they were noise."""
+        changes = clues.y[:, 0]
+        for lag in [1] * self.differences + [self.period] * self.seasonal_differences:
+            changes = changes[lag:] - changes[:-lag]
+        mean = typical_value(changes)
+        variance = typical_square(changes - mean, clues.variance())
+        return {"mean": free(mean), "variance": positive(variance)}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """The peaks that undoing the differences makes."""
+        harmonics = range(1, self.period // 2 + 1) if self.seasonal_differences else ()
+        lines = [clues.resonance(self.period / harmonic) for harmonic in harmonics]
+        order = self.differences + self.seasonal_differences
+        return lines + [clues.resonance(np.inf) ** (power + 1) for power in range(order)]
+
 
 def _as_orders(orders: Any, name: str, letters: str) -> tuple[int, ...]:
     meaning = f"({', '.join(letters)}), whole numbers from 0"
@@ -148,6 +165,7 @@ def arima(
     P, D, Q, period = _as_orders(seasonal_order, "seasonal_order", "PDQs")
     if (P or D or Q) and period < 2:
         raise InputError(f"seasonal_order must end in a period of at least 2, not {period}.")
+    to_guess = left_out(mean=mean, variance=variance)
     mean = as_parameter(free(0.0) if mean is None else mean, "mean", [()])
     part = Arima(
         _as_coefficients(ar, "ar", p),
@@ -159,5 +177,6 @@ def arima(
         d,
         D,
         period,
+        to_guess=to_guess,
     )
     return Sum.of({name: part})

@@ -11,15 +11,21 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, PyTree
 
-from dynax.core.arrays import AnyArray, as_array
+from dynax.core.arrays import AnyArray, as_array, is_traced
 from dynax.core.errors import InputError
-from dynax.core.parameters import unwrap
+from dynax.core.parameters import positive, unwrap
 from dynax.core.precision import Precision
 from dynax.core.system import Prior
 from dynax.models.quantities import Size, matrix_shape
 from dynax.models.ready.arguments import as_parameter, as_variance, known_value, learned_entries
-from dynax.models.ready.inputs import as_time_step, check_time_steps, over_time_step
-from dynax.models.ready.part import Block, Part, flat_prior, per_entry
+from dynax.models.ready.clues import Clues
+from dynax.models.ready.inputs import (
+    as_time_step,
+    check_time_steps,
+    over_time_step,
+    typical_time_step,
+)
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
 from dynax.models.ready.sums import Sum
 from dynax.models.starts import embed, select
 from dynax.numerics.algebra import as_matrix
@@ -83,6 +89,11 @@ class LinearSDE(Part):
         """Refuse time that runs backwards."""
         check_time_steps(self.dt, inputs, first_step)
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """States that move as much as the data over a typical step."""
+        rate = clues.variance() / typical_time_step(self.dt, clues.inputs)
+        return {"diffusion": positive(np.full(self.diffusion.shape, rate))}
+
 
 def _as_equation(drift: Any, diffusion: Any, offset: Any) -> tuple[Any, Any, Any]:
     drift = as_parameter(drift, "drift", None)
@@ -144,12 +155,13 @@ def linear_sde(
             By default, those that `drift` lets wander, or none if it is being traced.
         name: What `fit.params` and `components` call this part.
     """
+    to_guess = left_out(diffusion=diffusion)
     drift, diffusion, offset = _as_equation(drift, diffusion, offset)
     H, states = as_parameter(H, "H", None), max(drift.shape, default=1)
     rows = Size(H.shape[0] if len(H.shape) == 2 else 1, f"H has shape {H.shape}")
     matrix_shape("H", H.shape, rows, Size(states, f"drift has shape {drift.shape}"))
-    part = LinearSDE(drift, diffusion, offset, H, as_time_step(dt), _settling(drift, diffuse))
-    return Sum.of({name: part})
+    dt, settling = as_time_step(dt), _settling(drift, diffuse)
+    return Sum.of({name: LinearSDE(drift, diffusion, offset, H, dt, settling, to_guess=to_guess)})
 
 
 def _steps(drift: Any, diffusion: Any, offset: Any, dt: Array) -> tuple[Array, Array, Array]:
@@ -165,8 +177,13 @@ def discretise(
     `dW` has covariance `diffusion` per unit of time. The results lead with the shape of
     `dt`, which may be 0, or inf if the drift is stable.
     """
+    if diffusion is None:
+        raise InputError("diffusion is needed, but is None.")
     dt = as_array(dt, "dt")
     if (known := known_value(dt)) is not None and not np.all(known >= 0):
         raise InputError("dt has a negative or missing entry.")
     arrays = unwrap((*_as_equation(drift, diffusion, offset), dt))
-    return Precision.of(arrays).run(_steps, *arrays)
+    steps = Precision.of(arrays).run(_steps, *arrays)
+    if not is_traced(steps) and not all(np.isfinite(x).all() for x in steps):
+        raise InputError("dt is too long for this drift: states that do not settle overflow.")
+    return steps

@@ -5,16 +5,23 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from dynax.core.checks import check_count
 from dynax.core.errors import InputError
-from dynax.core.parameters import covariance, free, stable
+from dynax.core.parameters import covariance, free, positive, stable
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import as_parameter, as_variance, check_stable, known_value
-from dynax.models.ready.part import Block, Part, per_entry
+from dynax.models.ready.clues import Clues, typical_square, typical_value
+from dynax.models.ready.part import Block, Part, left_out, per_entry
 from dynax.models.ready.sums import Sum
 from dynax.numerics.algebra import as_matrix
 from dynax.numerics.lyapunov import stationary_covariance
+
+_PERSISTENCE = 0.5
+"""The autoregressive coefficient from which each factor starts."""
+
+_LEAST_SHARE = 0.05
 
 
 class DynamicFactors(Part):
@@ -46,18 +53,44 @@ class DynamicFactors(Part):
         """The factors."""
         return {"values": range(self.loadings.shape[1])}
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """From the principal components of the standardised series."""
+        count = self.loadings.shape[1]
+        mean = np.array([typical_value(column) for column in clues.y.T])
+        sd = np.sqrt([typical_square(column) for column in (clues.y - mean).T])
+        scores = np.nan_to_num((clues.y - mean) / sd)
+        if "loadings" in self.to_guess:
+            axes = np.linalg.eigh(scores.T @ scores)[1][:, -count:]
+            loadings = axes @ np.linalg.pinv(axes[:count]) * np.outer(sd, 1 / sd[:count])
+        else:
+            loadings = np.asarray(self.loadings)
+        weights = loadings / sd[:, None]
+        sizes = np.sqrt([typical_square(column) for column in weights.T])
+        factors = scores @ np.linalg.pinv(weights / sizes).T / sizes
+        unexplained = np.mean((scores - factors @ weights.T) ** 2, axis=0)
+        # Each variance keeps a share of the whole, so that none starts on the boundary.
+        shocks = factors.T @ factors / len(factors) * (1 - _PERSISTENCE**2)
+        return {
+            "loadings": _anchored(loadings),
+            "variance": covariance(shocks + np.diag(_LEAST_SHARE / sizes**2)),
+            "noise_variance": positive(sd**2 * (unexplained + _LEAST_SHARE)),
+            "mean": free(mean),
+        }
 
-def _default_loadings(series: int, factors: int) -> Any:
-    is_anchor = np.indices((series, factors))[0] < factors
-    return free(np.eye(series, factors), fixed=is_anchor)
+
+def _anchored(loadings: Float[np.ndarray, "series factors"]) -> Any:
+    """Loadings to learn, but for the first rows, which are held at the identity."""
+    is_anchor = np.indices(loadings.shape)[0] < loadings.shape[1]
+    return free(np.where(is_anchor, np.eye(*loadings.shape), loadings), fixed=is_anchor)
 
 
 def _default_ar(factors: int, order: int) -> Any:
-    lags = np.eye(factors, factors * order) / 2
+    lags = np.eye(factors, factors * order) * _PERSISTENCE
     if factors == 1:
         return stable(lags[0])
-    # With no map onto stable lags of several factors, the search steps back from the others.
-    return stable(lags) if order == 1 else free(lags)
+    # The map onto stable matrices depends on the factors' units. Without it, unstable lags
+    # have no likelihood, and the search steps back from them.
+    return free(lags)
 
 
 def dynamic_factors(
@@ -88,7 +121,10 @@ def dynamic_factors(
     ar = as_parameter(_default_ar(factors, order) if ar is None else ar, "ar", ar_shapes)
     if (known := known_value(ar)) is not None:
         check_stable(known.reshape(factors, size), "ar")
-    loadings = _default_loadings(series, factors) if loadings is None else loadings
+    to_guess = left_out(
+        loadings=loadings, variance=variance, noise_variance=noise_variance, mean=mean
+    )
+    loadings = _anchored(np.zeros((series, factors))) if loadings is None else loadings
     variance = covariance(np.eye(factors)) if variance is None else variance
     part = DynamicFactors(
         as_parameter(loadings, "loadings", [(series, factors)]),
@@ -96,5 +132,6 @@ def dynamic_factors(
         as_variance(variance, "variance", 1.0, factors),
         as_variance(noise_variance, "noise_variance", np.ones(series), series),
         as_parameter(free(np.zeros(series)) if mean is None else mean, "mean", [(series,), ()]),
+        to_guess=to_guess,
     )
     return Sum.of({name: part})

@@ -1,5 +1,6 @@
 """Reading regressors and time steps from the inputs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from dynax.core.arrays import AnyArray
 from dynax.core.errors import InputError
 from dynax.models.ready.arguments import as_parameter, known_value
 
@@ -22,13 +24,25 @@ class Columns(eqx.Module):
 
     def __call__(self, u: PyTree) -> Float[Array, " count"]:
         """The numbers in one step's input."""
+        row = jnp.concatenate([entry.ravel() for entry in self._entries(u, 0)])
+        return row.astype(jnp.result_type(float, row))
+
+    def table(self, inputs: PyTree) -> Float[np.ndarray, "T count"]:
+        """The numbers of all steps, from concrete inputs."""
+        return np.hstack(
+            [np.reshape(x, (len(x), -1)) for x in self._entries(inputs, 1)], dtype=float
+        )
+
+    def _entries(self, u: PyTree, leading: int) -> list[AnyArray]:
+        if u is None:
+            raise InputError(f"{self.user} is read from the inputs, so inputs are needed.")
         if self.names is not None:
-            return jnp.concatenate([self._entry(u, name) for name in self.names])
+            return [self._sized(self._entry(u, x), leading, f"inputs[{x!r}]") for x in self.names]
         if not hasattr(u, "shape"):
             raise InputError(f"{self.user} needs inputs as one array. Name the entries of a dict.")
-        return self._flat(u, self.count, "inputs")
+        return [self._sized(u, leading, "inputs")]
 
-    def _entry(self, u: PyTree, name: str) -> Float[Array, " 1"]:
+    def _entry(self, u: PyTree, name: str) -> AnyArray:
         if not isinstance(u, Mapping):
             raise InputError(
                 f"{self.user} reads {name!r} by name, so inputs must be a dict. For a "
@@ -36,12 +50,13 @@ class Columns(eqx.Module):
             )
         if name not in u:
             raise InputError(f"{self.user} needs inputs[{name!r}], but there are only {list(u)}.")
-        return self._flat(u[name], 1, f"inputs[{name!r}]")
+        return u[name]
 
-    def _flat(self, row: Array, count: int, name: str) -> Float[Array, " count"]:
-        if row.size != count:
-            raise InputError(f"{self.user} needs {count} per step, but {name} has {row.size}.")
-        return row.ravel().astype(jnp.result_type(float, row))
+    def _sized(self, entry: AnyArray, leading: int, name: str) -> AnyArray:
+        size, count = math.prod(entry.shape[leading:]), 1 if self.names else self.count
+        if size != count:
+            raise InputError(f"{self.user} needs {count} per step, but {name} has {size}.")
+        return entry
 
 
 def as_time_step(dt: Any) -> Any:
@@ -70,10 +85,15 @@ def over_time_step(function: Any, dt: Any) -> Any:
     return _OfTimeStep(function, dt) if isinstance(dt, Columns) else function(dt)
 
 
+def typical_time_step(dt: Any, inputs: PyTree) -> float:
+    """The median of the gaps that are not 0."""
+    gaps = dt.table(inputs)[1:] if isinstance(dt, Columns) else np.asarray(dt)
+    return float(np.median(gaps[gaps > 0])) if np.any(gaps > 0) else 1.0
+
+
 def check_time_steps(dt: Any, inputs: PyTree, first_step: int) -> None:
     """Refuse time that runs backwards. No time passes before step 0."""
     if isinstance(dt, Columns):
-        gaps = np.ravel(inputs if dt.names is None else inputs[dt.names[0]])
-        steps = first_step + np.flatnonzero(gaps < 0)
+        steps = first_step + np.flatnonzero(dt.table(inputs) < 0)
         if steps.any():
             raise InputError(f"dt is negative at step {steps[steps > 0][0]}. Sort the times.")

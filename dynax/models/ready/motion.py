@@ -12,9 +12,16 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import check_count
+from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_variance
-from dynax.models.ready.inputs import as_time_step, check_time_steps, over_time_step
-from dynax.models.ready.part import Block, Part, flat_prior, per_entry
+from dynax.models.ready.clues import Clues
+from dynax.models.ready.inputs import (
+    as_time_step,
+    check_time_steps,
+    over_time_step,
+    typical_time_step,
+)
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
 from dynax.models.ready.sums import Sum
 from dynax.numerics.algebra import as_matrix
 
@@ -67,11 +74,18 @@ class Motion(Part):
         """Refuse time that runs backwards."""
         check_time_steps(self.dt, inputs, first_step)
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """A disturbance far smaller than the change in position over a typical step."""
+        scale = typical_time_step(self.dt, clues.inputs) ** (2 * self.derivatives - 1)
+        return {"diffusion": positive(clues.variance() / 100 / scale)}
+
 
 def _motion(derivatives: int, dimensions: int, dt: Any, diffusion: Any, name: str) -> Sum:
     dimensions = check_count(dimensions, "dimensions")
+    to_guess = left_out(diffusion=diffusion)
     diffusion = as_variance(diffusion, "diffusion", 1.0, dimensions)
-    return Sum.of({name: Motion(diffusion, as_time_step(dt), dimensions, derivatives)})
+    part = Motion(diffusion, as_time_step(dt), dimensions, derivatives, to_guess=to_guess)
+    return Sum.of({name: part})
 
 
 def constant_velocity(

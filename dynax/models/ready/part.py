@@ -1,14 +1,16 @@
 """What a term of a sum of models provides."""
 
 import abc
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from dynax.core.system import Prior
+from dynax.models.ready.clues import Clues, Spectrum
 
 
 class Block(NamedTuple):
@@ -43,8 +45,16 @@ def stateless_block(sensors: int, *, R: Any = None, d: Any = None) -> Block:
     return Block(flat_prior(0), jnp.zeros((0, 0)), jnp.zeros(0), jnp.zeros((sensors, 0)), R, d=d)
 
 
+def left_out(**arguments: Any) -> tuple[str, ...]:
+    """The names of the arguments that are None."""
+    return tuple(name for name, value in arguments.items() if value is None)
+
+
 class Part(eqx.Module):
     """A few states, independent of all others, and what they add to the observations."""
+
+    to_guess: tuple[str, ...] = eqx.field(static=True, default=(), kw_only=True)
+    """The parameters for which neither the user nor a fit has given a start."""
 
     @abc.abstractmethod
     def block(self, sensors: int) -> Block:
@@ -60,3 +70,17 @@ class Part(eqx.Module):
 
     def check_inputs(self, inputs: PyTree, first_step: int) -> None:
         """Raise an `InputError` for concrete inputs that make no sense to this part."""
+
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """A wrapped start for each parameter that may be in `to_guess`."""
+        return {}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """The rough shapes of what the part adds to the spectrum, for a cycle to look past."""
+        return []
+
+    def started_from(self, clues: Clues) -> Self:
+        """The part with its guesses in place."""
+        guesses = self.guesses(clues) if self.to_guess else {}
+        chosen = {name: guesses[name] for name in self.to_guess}
+        return dataclasses.replace(self, to_guess=(), **chosen)

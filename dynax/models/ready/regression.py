@@ -10,9 +10,11 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import check_count
 from dynax.core.errors import InputError
+from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_parameter, as_variance, is_held_at
+from dynax.models.ready.clues import Clues, typical_square
 from dynax.models.ready.inputs import Columns
-from dynax.models.ready.part import Block, Part, flat_prior, per_entry, stateless_block
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry, stateless_block
 from dynax.models.ready.sums import Sum
 
 
@@ -40,6 +42,11 @@ class StateRegression(Part):
         """Each coefficient, by its regressor's name or column."""
         names = self.regressors.names or map(str, range(self.regressors.count))
         return {name: [place] for place, name in enumerate(names)}
+
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """Effects that change far more slowly than the data, in each regressor's units."""
+        squares = np.array([typical_square(x) for x in self.regressors.table(clues.inputs).T])
+        return {"variance": positive(clues.variance() / 100 / squares)}
 
 
 class ParameterRegression(Part):
@@ -86,7 +93,7 @@ def regression(
     count = columns.count
     drift = as_variance(variance, "variance", np.full(count, 0.01), count)
     if coefficients is None:
-        return Sum.of({name: StateRegression(drift, columns)})
+        return Sum.of({name: StateRegression(drift, columns, to_guess=left_out(variance=variance))})
     if not is_held_at(drift, 0):
         raise InputError("Coefficients that drift are states. Pass variance= or coefficients=.")
     coefficients = as_parameter(coefficients, "coefficients", [(count,)] + [()] * (count == 1))

@@ -1,5 +1,7 @@
 """Seasonal patterns, by season or by harmonic (Durbin and Koopman 2012, section 3.2)."""
 
+import abc
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -8,15 +10,34 @@ import numpy as np
 from jaxtyping import Float
 
 from dynax.core.errors import InputError
+from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_variance, check_period, whole_numbers
-from dynax.models.ready.part import Block, Part, flat_prior
+from dynax.models.ready.clues import Clues, Spectrum
+from dynax.models.ready.part import Block, Part, flat_prior, left_out
 from dynax.models.ready.sums import Sum
 
 
-class DummySeasonal(Part):
-    """Effects that sum to noise over any whole period."""
+class Seasonal(Part):
+    """A repeating pattern that slowly changes."""
 
     variance: Any
+
+    @abc.abstractmethod
+    def periods(self) -> Sequence[float]:
+        """Those of the sinusoids that make the pattern."""
+
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """A pattern that changes far more slowly than the data."""
+        return {"variance": positive(clues.variance() / 100)}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """A line for each sinusoid."""
+        return [clues.resonance(period) for period in self.periods()]
+
+
+class DummySeasonal(Seasonal):
+    """Effects that sum to noise over any whole period."""
+
     period: int = eqx.field(static=True)
 
     def block(self, sensors: int) -> Block:
@@ -25,6 +46,10 @@ class DummySeasonal(Part):
         F, newest = np.eye(size, k=-1), np.eye(1, size)
         F[0] = -1
         return Block(flat_prior(size), F, self.variance * newest[0], newest)
+
+    def periods(self) -> Sequence[float]:
+        """All harmonics."""
+        return [self.period / harmonic for harmonic in range(1, self.period // 2 + 1)]
 
 
 def _rotation(turns: float) -> Float[np.ndarray, "k k"]:
@@ -36,10 +61,9 @@ def _rotation(turns: float) -> Float[np.ndarray, "k k"]:
     return np.array([[cos, sin], [-sin, cos]])
 
 
-class TrigonometricSeasonal(Part):
+class TrigonometricSeasonal(Seasonal):
     """A sum of sinusoids whose amplitudes and phases wander."""
 
-    variance: Any
     period: float = eqx.field(static=True)
     harmonics: tuple[int, ...] = eqx.field(static=True)
 
@@ -49,8 +73,13 @@ class TrigonometricSeasonal(Part):
         H = np.hstack([np.eye(1, len(rotation)) for rotation in rotations])
         F = np.zeros((H.size, H.size))
         for first, rotation in zip(np.flatnonzero(H), rotations, strict=True):
-            F[first : first + 2, first : first + 2][: len(rotation), : len(rotation)] = rotation
+            own = slice(first, first + len(rotation))
+            F[own, own] = rotation
         return Block(flat_prior(H.size), F, jnp.full(H.size, self.variance), H)
+
+    def periods(self) -> Sequence[float]:
+        """The chosen harmonics."""
+        return [self.period / harmonic for harmonic in self.harmonics]
 
 
 def _as_harmonics(harmonics: Any, period: float) -> tuple[int, ...]:
@@ -79,10 +108,12 @@ def seasonal(
         name: What `fit.params` and `components` call this part.
     """
     check_period(period)
+    to_guess = left_out(variance=variance)
     variance = as_variance(variance, "variance", 0.01)
     if harmonics is not None:
         chosen = _as_harmonics(harmonics, period)
-        return Sum.of({name: TrigonometricSeasonal(variance, float(period), chosen)})
+        part = TrigonometricSeasonal(variance, float(period), chosen, to_guess=to_guess)
+        return Sum.of({name: part})
     if period != int(period):
         raise InputError(f"A period of {period:g} has no whole seasons. Pass harmonics=, say 3.")
-    return Sum.of({name: DummySeasonal(variance, int(period))})
+    return Sum.of({name: DummySeasonal(variance, int(period), to_guess=to_guess)})

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from dynax.core.parameters import interval
+from dynax.core.parameters import interval, positive
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import (
     as_damping,
@@ -17,8 +17,11 @@ from dynax.models.ready.arguments import (
     is_held_at,
     known_value,
 )
-from dynax.models.ready.part import Block, Part, flat_prior, per_entry, stateless_block
+from dynax.models.ready.clues import Clues, Spectrum
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry, stateless_block
 from dynax.models.ready.sums import Sum
+
+_SHORTEST_CYCLE, _LONGEST_CYCLE = 2, 200
 
 
 def _settled_variance(variance: Any, damping: Any) -> Any:
@@ -34,10 +37,19 @@ class Level(Part):
         """One state, seen directly."""
         return Block(flat_prior(1), np.eye(1), jnp.reshape(self.variance, 1), np.eye(1))
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """The size of the data's changes."""
+        return {"variance": positive(clues.variance())}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """A peak at frequency 0."""
+        return [clues.resonance(np.inf)]
+
 
 def level(variance: Any = None, *, name: str = "level") -> Sum:
     """A random walk: `level[t] = level[t-1] + N(0, variance)`. With 0, an unknown constant."""
-    return Sum.of({name: Level(as_variance(variance, "variance", 1.0))})
+    part = Level(as_variance(variance, "variance", 1.0), to_guess=left_out(variance=variance))
+    return Sum.of({name: part})
 
 
 class Trend(Part):
@@ -60,6 +72,15 @@ class Trend(Part):
         """The slope. The level is the contribution."""
         return {"slope": [1]}
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """A slope that changes far more slowly than the level."""
+        variance = clues.variance()
+        return {"level_variance": positive(variance), "slope_variance": positive(variance / 100)}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """A random walk's, and its sum's."""
+        return [clues.resonance(np.inf), clues.resonance(np.inf) ** 2]
+
 
 def trend(
     level_variance: Any = None,
@@ -78,6 +99,7 @@ def trend(
         as_variance(level_variance, "level_variance", 1.0),
         as_variance(slope_variance, "slope_variance", 0.01),
         None if is_held_at(damping, 1) else damping,
+        to_guess=left_out(level_variance=level_variance, slope_variance=slope_variance),
     )
     return Sum.of({name: part})
 
@@ -98,6 +120,21 @@ class Cycle(Part):
             return Block(flat_prior(2), F, Q, np.eye(1, 2))
         return Block(Prior(np.zeros(2), _settled_variance(Q, self.damping), ()), F, Q, np.eye(1, 2))
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """The likelihood has a peak at many periods, so look over them all."""
+        guesses = {"variance": positive(clues.variance() / 4)}
+        if "period" in self.to_guess:
+            period, damping = clues.likeliest_cycle(_SHORTEST_CYCLE, _LONGEST_CYCLE)
+            guesses["period"] = interval(period, _SHORTEST_CYCLE, _LONGEST_CYCLE)
+            return guesses | {"damping": interval(damping, 0, 1)}
+        return guesses | {"damping": self.damping}
+
+    def spectra(self, clues: Clues) -> list[Spectrum]:
+        """Its own peak, once that is placed."""
+        if "period" in self.to_guess:
+            return []
+        return [clues.resonance(float(self.period), float(self.damping))]
+
 
 def cycle(
     period: Any = None, *, damping: Any = None, variance: Any = None, name: str = "cycle"
@@ -107,13 +144,16 @@ def cycle(
     By default the period is learned between 2 and 200 steps. For another range, pass
     `dx.interval(start, shortest, longest)`. A `damping` held at 1 starts diffuse.
     """
-    period = as_parameter(interval(12.0, 2, 200) if period is None else period, "period", [()])
+    to_guess = left_out(period=period, damping=damping, variance=variance)
+    period = interval(12.0, _SHORTEST_CYCLE, _LONGEST_CYCLE) if period is None else period
+    period = as_parameter(period, "period", [()])
     if (known := known_value(period)) is not None:
         check_period(float(known))
     # A heavily damped cycle has a broad spectrum, which feels a peak from far away.
     damping = as_damping(interval(0.7, 0, 1) if damping is None else damping)
     variance = as_variance(variance, "variance", 1.0)
-    return Sum.of({name: Cycle(period, damping, variance, is_held_at(damping, 1))})
+    part = Cycle(period, damping, variance, is_held_at(damping, 1), to_guess=to_guess)
+    return Sum.of({name: part})
 
 
 class Noise(Part):
@@ -129,8 +169,13 @@ class Noise(Part):
         """Any number, if they share one variance."""
         return self.variance.shape[0] if self.variance.shape else None
 
+    def guesses(self, clues: Clues) -> dict[str, Any]:
+        """The size of the data's changes."""
+        return {"variance": positive(clues.variance())}
+
 
 def noise(variance: Any = None, *, name: str = "noise") -> Sum:
     """Observation noise: one `variance` for all series, one for each, or a covariance."""
     shape = () if variance is None else as_parameter(variance, "variance", None).shape
-    return Sum.of({name: Noise(as_variance(variance, "variance", 1.0, max(shape, default=1)))})
+    checked = as_variance(variance, "variance", 1.0, max(shape, default=1))
+    return Sum.of({name: Noise(checked, to_guess=left_out(variance=variance))})

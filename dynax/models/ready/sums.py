@@ -7,15 +7,18 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 import paramax
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, PyTree
 
+from dynax.core.data import as_rows
 from dynax.core.errors import InputError
 from dynax.core.system import Prior
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.parametric import Parametric
 from dynax.models.quantities import as_quantity
+from dynax.models.ready.clues import Clues
 from dynax.models.ready.part import Block, Part
 from dynax.models.starts import Start, diffuse
 from dynax.numerics.algebra import as_matrix
@@ -125,7 +128,7 @@ class Sum(Parametric):
 
     def blocks(self) -> dict[str, tuple[int, Block]]:
         """The place of each part's first state, and its matrices."""
-        parts = paramax.unwrap(self.parts)
+        parts = {name: paramax.unwrap(part) for name, part in self.parts.items()}
         blocks = [part.block(_sensors(parts)) for part in parts.values()]
         return dict(zip(parts, _placed(blocks), strict=True))
 
@@ -137,6 +140,20 @@ class Sum(Parametric):
             if value is not None
         }
         return Sum.of(self.parts, self.params.get(_START, {}) | given)
+
+    def started_from(self, y: Any, inputs: Any = None) -> "Sum":
+        """This model with the starts that were left to default guessed from one series."""
+        parts, data = self.parts, as_rows(y, inputs)
+        if not any(part.to_guess for part in parts.values()):
+            return self
+        if data.y.shape[1] != (sensors := _sensors(parts)):
+            raise InputError(f"y has shape {data.y.shape}, but the model has {sensors} series.")
+        y = np.asarray(data.y, float)
+        clues = Clues(np.where(np.isfinite(y), y, np.nan), data.inputs)
+        for name, part in parts.items():
+            others = tuple(parts[other] for other in parts if other != name)
+            parts[name] = part.started_from(clues._replace(others=others))
+        return Sum.of(parts, self.params.get(_START))
 
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse inputs that make no sense to some part."""
