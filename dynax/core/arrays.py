@@ -1,6 +1,7 @@
 """Turning numbers, as users hold them, into floating-point arrays."""
 
 import numbers
+import re
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -14,6 +15,8 @@ from dynax.core.errors import InputError
 
 AnyArray: TypeAlias = Any
 """A NumPy or a JAX array: results come in the kind that the data came in."""
+
+_NUMERAL = re.compile(r" *[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *")
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -32,18 +35,20 @@ def _as_number(entry: Any, name: str) -> float:
     # pandas.NA is recognised by name, so that pandas need not be imported.
     if entry is None or entry is np.ma.masked or type(entry).__name__ == "NAType":
         return np.nan
-    if isinstance(entry, str):
-        raise InputError(
-            f"{name} holds text, such as {entry!r}, where numbers are needed. If it was read "
-            "from a file, check the separator, the decimal mark and the spelling of missing "
-            "values, and keep dates and labels out of the data's columns."
-        )
     raise InputError(f"{name} must hold real numbers, but holds a {type(entry).__name__}.")
 
 
 def _from_objects(entries: np.ndarray, name: str) -> np.ndarray:
-    values = [_as_number(entry, name) for entry in entries.ravel().tolist()]
-    return np.array(values, np.float64).reshape(entries.shape)
+    flat = entries.ravel().tolist()
+    if texts := [entry for entry in flat if isinstance(entry, str)]:
+        # One bad cell makes text of a file's whole column, so that is the one to show.
+        worst = next((text for text in texts if not _NUMERAL.fullmatch(text)), texts[0])
+        raise InputError(
+            f"{name} holds text, such as {worst!r}, where numbers are needed. If it was read "
+            "from a file, check the separator, the decimal mark and the spelling of missing "
+            "values, and keep dates and labels out of the data's columns."
+        )
+    return np.array([_as_number(entry, name) for entry in flat], np.float64).reshape(entries.shape)
 
 
 def _float_type(dtype: Any, name: str) -> type:
@@ -65,10 +70,12 @@ def _from_column(column: Any, name: str) -> np.ndarray:
 def _from_pandas(table: Any, name: str) -> np.ndarray:
     if table.ndim == 1:
         return _from_column(table, name)
+    if not table.shape[1]:
+        raise InputError(f"{name} has no columns. If it was read from a file, check the separator.")
     if all(dtype == np.float64 for dtype in table.dtypes):
         return np.ascontiguousarray(table.to_numpy(np.float64))
     columns = [_from_column(c, f"Column {label!r} of {name}") for label, c in table.items()]
-    return np.stack(columns, axis=1) if columns else np.empty(table.shape)
+    return np.stack(columns, axis=1)
 
 
 def _from_jax(value: jax.Array, name: str) -> jax.Array:

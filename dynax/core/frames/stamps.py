@@ -47,10 +47,15 @@ def as_times(index: pd.Index, name: str = "y") -> Any:
     if kind in ("date", "datetime"):
         # Stamps with several UTC offsets share no time zone but UTC.
         return pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
-    held = "text" if isinstance(index[0], str) else f"{type(index[0]).__name__} objects"
+    held = (
+        "text"
+        if any(isinstance(stamp, str) for stamp in index)
+        else f"{type(index[0]).__name__} objects"
+    )
     raise InputError(
-        f"The index of {name} holds {held}, such as {index[0]!r}, so its order and spacing are "
-        f"unknown. Parse dates with pd.to_datetime({name}.index, format=...). {BY_ROW}"
+        f"The index of {name} holds {held}, from {index[0]!r} to {index[-1]!r}, so its order "
+        "and spacing are unknown. Drop any rows of totals or notes, and parse the dates with "
+        f"pd.to_datetime({name}.index, format=...). {BY_ROW}"
     )
 
 
