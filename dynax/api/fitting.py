@@ -86,7 +86,7 @@ def fit(
         progress: Whether to show a bar. By default, only in a terminal or notebook.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    data, starts = as_series(y, inputs, mesh), 1 + options.restarts
+    data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
     _check_fittable(model, data)
     options = with_method(options, method, model, inference)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
