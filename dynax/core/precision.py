@@ -25,10 +25,13 @@ Tree = TypeVar("Tree")
 _NUMERIC = (np.ndarray, jax.Array, float, np.generic)
 
 
+@functools.cache
+def _is_floating(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating)
+
+
 def _is_float(leaf: Any) -> bool:
-    if isinstance(leaf, _NUMERIC):
-        return jnp.issubdtype(getattr(leaf, "dtype", float), jnp.floating)
-    return False
+    return isinstance(leaf, _NUMERIC) and _is_floating(getattr(leaf, "dtype", float))
 
 
 def cast(tree: Tree, dtype: Any) -> Tree:
@@ -71,6 +74,8 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, tree: PyTree) -> "Precision":
         """That of the JAX leaves if there are any, else of the rest; the coarsest counts."""
+        if type(tree) is np.ndarray and tree.dtype == np.float64:
+            return cls(tree.dtype, True)
         leaves = [leaf for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
         on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
         single = any(getattr(leaf, "itemsize", 8) < 8 for leaf in on_device or leaves)

@@ -1,5 +1,7 @@
 """The Kalman filter and Rauch-Tung-Striebel smoother, in square-root form."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -14,7 +16,7 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.core.results import Moments, Summaries
 from dynax.core.system import Affine, System
-from dynax.core.time_variation import at_step, per_step_shapes
+from dynax.core.time_variation import at_step, is_per_step, per_step_shapes
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
 from dynax.inference.gaussian import belief, parallel
@@ -27,6 +29,7 @@ from dynax.inference.residuals import Residuals
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION, Equation
 from dynax.models.linear_gaussian import LinearGaussian
+from dynax.numerics.dispatch import fused
 from dynax.numerics.forward import run_forward
 
 
@@ -62,6 +65,13 @@ def _check_sensors(y: Array, H: Any) -> None:
         )
 
 
+def check_entry(model: StateSpaceModel, step: int) -> None:
+    """Refuse a step past the last entry of a `per_step` quantity."""
+    for name, shape in per_step_shapes(model):
+        if step >= shape[0]:
+            raise InputError(f"{name} has no per_step entry for step {step}.")
+
+
 def _arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
     system = _linear(model).system(data.inputs, data.y.dtype)
     _check_sensors(data.y, system.H)
@@ -88,22 +98,32 @@ def _init(model: StateSpaceModel, like: Array) -> KalmanState:
     return KalmanState(belief.start(model.prior(like.dtype), model.slack(like.dtype)), jnp.int32(0))
 
 
+@functools.cache
+def _kernel(step: Callable[..., Any], slack: float) -> Callable[..., Any]:
+    return fused(functools.partial(step, slack=slack))
+
+
 def _predict(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
     state = KalmanState(state.belief, state.step + 1)
-    return KalmanState(
-        belief.predict(state.belief, *_one_step(model, TRANSITION, state, u)), state.step
-    )
+    transition, slack = _one_step(model, TRANSITION, state, u)
+    return KalmanState(_kernel(belief.predict, slack)(state.belief, transition), state.step)
+
+
+def _seen(before: Belief, emission: Affine, y: Array, slack: float) -> tuple[Belief, Array]:
+    H, R, d = emission
+    series = Series.of(y[None], d)
+    updated, log_density, _ = belief.update(before, H, R, series.y[0], series.present[0], slack)
+    sound = jnp.all(jnp.isfinite(updated.mean)) & jnp.all(jnp.isfinite(updated.finite))
+    return updated, jnp.where(sound, log_density, jnp.nan)
 
 
 def _update(
     model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
 ) -> tuple[KalmanState, Float[Array, ""]]:
-    (H, R, d), slack = _one_step(model, EMISSION, state, u)
-    _check_sensors(y, H)
-    (y,), (present,), _ = Series.of(y[None].astype(H.dtype), d)
-    updated, log_density, _ = belief.update(state.belief, H, R, y, present, slack)
-    sound = jnp.all(jnp.isfinite(updated.mean)) & jnp.all(jnp.isfinite(updated.finite))
-    return KalmanState(updated, state.step), jnp.where(sound, log_density, jnp.nan)
+    emission, slack = _one_step(model, EMISSION, state, u)
+    _check_sensors(y, emission.matrix)
+    updated, log_density = _kernel(_seen, slack)(state.belief, emission, y.astype(state.mean.dtype))
+    return KalmanState(updated, state.step), log_density
 
 
 def _observe(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
@@ -140,10 +160,9 @@ class Kalman(Method):
         self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
     ) -> KalmanState:
         """The state one step later, where the input is `u`."""
-        for name, shape in () if is_traced(state.step) else per_step_shapes(model):
-            if state.step + 1 >= shape[0]:
-                raise InputError(f"{name} has no per_step entry for step {state.step + 1}.")
-        return Precision.of(state).run(_predict, model, state, as_input_tree(u))
+        if any(map(is_per_step, jax.tree.leaves(model, is_per_step))) and not is_traced(state.step):
+            check_entry(model, int(state.step) + 1)
+        return Precision.of(state.mean).run(_predict, model, state, as_input_tree(u))
 
     def update(
         self, model: StateSpaceModel, state: KalmanState, y: Any, u: PyTree | None = None
@@ -153,7 +172,7 @@ class Kalman(Method):
         if y.ndim > 1:
             raise InputError(f"y has shape {y.shape}, but update takes one step's (m,).")
         y = y.reshape(-1)
-        updated, log_density = Precision.of(state).run(_update, model, state, y, u)
+        updated, log_density = Precision.of(state.mean).run(_update, model, state, y, u)
         if not is_traced(log_density) and not abs(log_density) < float("inf"):
             seen = jax.tree.map(lambda leaf: leaf[None], Data(y, u))
             explain_failure(model, seen, Evidence(log_density, jnp.int32(0)), int(state.step))
@@ -163,7 +182,7 @@ class Kalman(Method):
         self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
     ) -> Moments:
         """The moments of the observation at the state's step."""
-        return Precision.of(state).run(_observe, model, state, as_input_tree(u))
+        return Precision.of(state.mean).run(_observe, model, state, as_input_tree(u))
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
