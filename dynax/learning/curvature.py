@@ -16,7 +16,8 @@ from dynax.learning.chunks import Rows, put, take
 from dynax.learning.differences import Derivatives, Matrices, Offsets, Vectors, differentiate
 from dynax.learning.objective import Objective
 
-_ROUNDS = 4
+_LATER_ROUNDS = (1.0, 0.6, 1.0)
+"""Factors on the steps. They differ, or an error of order step**4 would repeat and look real."""
 
 _CERTAIN, _ACCURATE = 10.0, 100.0
 """How many times its error a curvature must be to count, and to be measured no more."""
@@ -89,13 +90,12 @@ def measure_curvature(
     # The share of a standard error that balances rounding against an error of order step**4.
     unit = float(np.finfo(objective.dtype).eps) ** 0.2
 
-    def shortening(steps: Matrices, index: Rows) -> Vectors:
+    def shortened(steps: Matrices, index: Rows) -> Matrices:
         reach = np.abs(steps * (kinds != Kind.LINEAR)).max(axis=2) / _FARTHEST
         length = np.abs(steps / scales[index, None]).max(axis=2) / (_LONGEST * unit)
-        return np.maximum(1, np.maximum(reach, length))
+        return steps / np.maximum(1, np.maximum(reach, length))[..., None]
 
     def measure(index: Rows, x: Vectors, steps: Matrices, last: Curvature | None) -> Curvature:
-        steps = steps / shortening(steps, index)[..., None]
         found = differentiate(objective, rows[index], x, moving, steps)
         # A step that left the model's domain is in such doubt that the next is a tenth as long.
         doubt = np.where(found.finite, 0, 100 * unit**2)
@@ -105,15 +105,16 @@ def measure_curvature(
         return _judge(x, found, doubt)
 
     index = np.arange(len(rows))
-    curvature = measure(index, x.copy(), unit * scales[..., None] * np.eye(len(moving)), None)
-    for _ in range(_ROUNDS - 1):
+    steps = shortened(unit * scales[..., None] * np.eye(len(moving)), index)
+    curvature = measure(index, x, steps, None)._replace(x=x.copy())
+    for factor in _LATER_ROUNDS:
         accurate = curvature.bend > np.maximum(_ACCURATE * curvature.error, _WELL_CONDITIONED)
         if not len(index := np.flatnonzero(~accurate.all(axis=1))):
             break
         last = take(curvature, index)
-        way = last.newton_step[:, None] @ last.directions
-        way = (way / shortening(way, index)[..., None])[:, 0]
+        way = shortened(last.newton_step[:, None] @ last.directions, index)[:, 0]
         last.x[:, moving] = Offsets.around(last.x[:, moving], kinds).raw(way)
         lengths = unit / np.sqrt(np.maximum(np.abs(last.bend), last.error))
-        put(curvature, index, measure(index, last.x, lengths[..., None] * last.directions, last))
+        steps = factor * shortened(lengths[..., None] * last.directions, index)
+        put(curvature, index, measure(index, last.x, steps, last))
     return curvature

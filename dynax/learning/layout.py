@@ -129,6 +129,16 @@ def with_vector(model: PyTree, vector: Float[AnyArray, "*batch p"]) -> PyTree:
     return eqx.tree_at(lambda tree: [p.raw for p in named_arrays(tree).values()], model, raws)
 
 
+def with_vectors(model: PyTree, vectors: Float[AnyArray, "*batch p"]) -> PyTree:
+    """`with_vector`, with the batch leading every array, so that `jax.vmap` can map over it."""
+
+    def stack(leaf: Any) -> Any:
+        numeric = eqx.is_array(leaf) or isinstance(leaf, float)
+        return np.broadcast_to(leaf, vectors.shape[:-1] + np.shape(leaf)) if numeric else leaf
+
+    return with_vector(jax.tree.map(stack, model) if vectors.ndim > 1 else model, vectors)
+
+
 def log_prior(model: PyTree) -> Float[Array, ""] | Any:
     """The sum of the log-densities of all priors, on the natural scale."""
     return sum(parameter.log_prior() for parameter in priors(model).values())

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import equinox as eqx
@@ -11,13 +12,14 @@ import numpy as np
 from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
+from dynax.core.checks import check_level
 from dynax.core.precision import Precision
-from dynax.core.results import Moments
 from dynax.learning import entries
 from dynax.learning.chunks import Rows, on_device, take
 from dynax.learning.driver import Outcome
-from dynax.learning.layout import named_parameters, with_vector
+from dynax.learning.layout import named_parameters, with_vectors
 from dynax.learning.objective import Objective
+from dynax.learning.ownership import own_copy
 from dynax.learning.record import Status
 from dynax.learning.summary import Errors, Summary, summarise
 from dynax.learning.uncertainty import Maxima, Uncertainty
@@ -122,9 +124,8 @@ class Fit:
         return entries.values_at(self._ends.model, self._ends.x[self._rows])
 
     def _interval(self, level: float) -> np.ndarray:
-        standard = Moments(np.zeros(1), np.eye(1)).interval(level)
-        shifts = np.stack([end * self._uncertainty.stderr for end in standard])
-        return entries.shifted(self._ends.model, self._values, shifts)
+        half_width = NormalDist().inv_cdf(0.5 + check_level(level) / 2) * self._uncertainty.stderr
+        return entries.shifted(self._ends.model, self._values, np.stack([-half_width, half_width]))
 
     @property
     def labels(self) -> list[str]:
@@ -151,16 +152,6 @@ class Fit:
             return f"Fit({len(self.status)} series, {self.converged.sum()} converged)"
         ending = f"{self.status}, log_likelihood={self.log_likelihood:.4f}"
         return f"Fit({ending}, params={list(self.params)})"
-
-
-def _stacked(model: PyTree, count: int) -> PyTree:
-    """`model` with a leading axis on every array, so that `jax.vmap` can map over it."""
-
-    def stack(leaf: Any) -> Any:
-        numeric = eqx.is_array(leaf) or isinstance(leaf, float)
-        return np.broadcast_to(leaf, (count, *np.shape(leaf))) if numeric else leaf
-
-    return jax.tree.map(stack, model)
 
 
 def as_fit(
@@ -190,9 +181,11 @@ def as_fit(
 
     # With its own JAX arrays, a wrapper would round its value to JAX's precision.
     model = jax.tree.map(lambda x: np.asarray(x) if eqx.is_inexact_array(x) else x, model)
-    model = with_vector(_stacked(model, len(outcome.x)) if batched else model, own(outcome.x))
+    model = with_vectors(model, own(outcome.x))
     order = np.arange(1) if order is None else order
-    ends = Maxima(tuple(objectives), precision, outcome.x, outcome.status, order).detached()
+    ends = Maxima(tuple(objectives), precision, outcome.x, outcome.status, order)
+    with precision.scope():
+        ends = own_copy(ends)
     fit = Fit(
         model=export(model),
         params={name: export(p.value) for name, p in named_parameters(model).items()},

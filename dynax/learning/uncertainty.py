@@ -7,9 +7,7 @@ depend on either get NaN, with the reason, and all others keep their errors.
 import enum
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 from jaxtyping import Bool, Float, PyTree, Shaped
 
 from dynax.core.errors import InputError
@@ -74,7 +72,7 @@ def _interior(
     # The cosine between a direction and an entry's gradient, with the scales as units.
     lengths = np.linalg.norm(curvature.directions / scales[:, None, moving], axis=2)[..., None]
     slopes = np.linalg.norm(jacobian * scales[:, moving, None], axis=1)[:, None]
-    involved = np.abs(along) > np.finfo(objective.dtype).eps ** 0.25 * lengths * slopes
+    involved = np.abs(along) > np.finfo(objective.dtype).eps ** 0.4 * lengths * slopes
     gain = np.sum(curvature.slope * curvature.newton_step, axis=1) / -2
     gain += np.sum((here.x - curvature.x) * here.gradient, axis=1) / 2
     return _Interior(
@@ -113,13 +111,6 @@ def _of_rows(
     return Uncertainty(np.where(caveats[:, None] == "", found.loadings, np.nan), caveats)
 
 
-def _own_copy(leaf: object) -> object:
-    """An array that no one else can change. JAX's may share memory with the user's."""
-    if isinstance(leaf, jax.Array) and not isinstance(leaf.sharding, SingleDeviceSharding):
-        return jax.device_put(leaf, leaf.sharding, may_alias=False)
-    return np.array(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf
-
-
 class Maxima(NamedTuple):
     """The ends of a fit's searches, with all that it takes to look around them later."""
 
@@ -129,10 +120,6 @@ class Maxima(NamedTuple):
     status: Shaped[np.ndarray, " k"]
     order: Rows
     """Each series' row, with those of the objectives end to end."""
-
-    def detached(self) -> "Maxima":
-        """These maxima with their own copy of the model and the data."""
-        return jax.tree.map(_own_copy, self)
 
     @property
     def model(self) -> PyTree:

@@ -1,0 +1,108 @@
+"""The posterior of a model's wrapped parameters, as a function that samplers take."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from dynax.api import objectives
+from dynax.api.batching import Batching, as_series
+from dynax.api.verbs import log_likelihood
+from dynax.core.arrays import AnyArray, as_array, is_traced
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.precision import Precision
+from dynax.inference.method import Method
+from dynax.learning.chunks import on_device
+from dynax.learning.layout import named_parameters, with_vectors
+from dynax.learning.objective import Problem
+from dynax.learning.ownership import own_copy
+from dynax.learning.positions import position_of, raw_at, with_log_prior
+from dynax.models.base import StateSpaceModel
+
+
+def _evaluate(problem: Problem, like: Array, position: Float[Array, " p"]) -> Float[Array, ""]:
+    model, log_prior = with_log_prior(problem.model, position.astype(like.dtype))
+    total = problem.log_likelihood(problem.settings, model, problem.data) + log_prior
+    return total.astype(like.dtype)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LogDensity:
+    """A function of one unconstrained vector, for `jit`, `grad` and `vmap`. See `log_density`."""
+
+    position: Float[AnyArray, " p"]
+    """The model's own values, from which a chain can start."""
+    _problem: Problem
+    _precision: Precision
+
+    def _checked(self, position: Any, most_axes: float = math.inf) -> AnyArray:
+        position = as_array(position, "position")
+        if position.shape[-1:] != self.position.shape or position.ndim > most_axes:
+            raise InputError(
+                f"position has shape {position.shape}, but one position has shape "
+                f"{self.position.shape}. To evaluate the density at many, use jax.vmap."
+            )
+        return position
+
+    def __call__(self, position: Float[AnyArray, " p"]) -> AnyArray:
+        """The log-likelihood, plus the log-priors, plus the log-Jacobian of the wrappers."""
+        like = self._precision.dtype.type(0)
+        return self._precision.run(_evaluate, self._problem, like, self._checked(position, 1))
+
+    def model(self, position: Float[AnyArray, "*draws p"]) -> Any:
+        """The wrapped model at a position. With many, all its arrays lead with the draws."""
+        model, position = self._problem.model, self._checked(position)
+        model = with_vectors(model, raw_at(model, position))
+        return on_device(model) if isinstance(position, jax.Array) else model
+
+    def params(self, position: Float[AnyArray, "*draws p"]) -> dict[str, Any]:
+        """The natural values at a position or at many, named as in `Fit.params`."""
+        return {name: p.value for name, p in named_parameters(self.model(position)).items()}
+
+    def __repr__(self) -> str:
+        return f"LogDensity(params={list(named_parameters(self._problem.model))})"
+
+
+def log_density(
+    model: StateSpaceModel,
+    y: Any,
+    *,
+    inputs: Any = None,
+    inference: Method | None = None,
+    mesh: Mesh | None = None,
+) -> LogDensity:
+    """The log-posterior of the wrapped parameters, up to a constant, without constraints.
+
+    The states are integrated out. A parameter with no prior has a flat one on its natural
+    scale. The arguments are `fit`'s.
+
+        target = dx.log_density(model, y)
+        nuts = blackjax.window_adaptation(blackjax.nuts, target)
+        (state, tuning), _ = nuts.run(key, target.position)
+    """
+    if not isinstance(model, StateSpaceModel):
+        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    data = as_series(y, inputs, mesh, model=model)
+    if is_traced((model, data)):
+        raise InputError("Call log_density outside jit, vmap and grad. They work on its result.")
+    precision = Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
+    with precision.scope():
+        if isinstance(data, Data):
+            objective = objectives.for_one_series(model, inference, data, 1)
+        else:
+            settings = Batching.of(model, data, mesh), inference
+            objective = objectives.for_all_series(model, settings, data.groups, 1, None)
+        problem = own_copy(objective.problem)
+    target = LogDensity(position_of(problem.model).astype(precision.dtype), problem, precision)
+    if not math.isfinite(target(target.position)):
+        # This raises the reason, unless that lies with a prior or the data are impossible.
+        found = log_likelihood(model, y, inputs=inputs, method=inference, mesh=mesh)
+        raise InputError(
+            f"The model's values have no density, so no chain can start there. Their "
+            f"log-likelihood is {found:.6g}; if that is finite, a prior rules them out."
+        )
+    return target

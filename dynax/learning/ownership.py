@@ -1,0 +1,21 @@
+"""Keeping a model and its data for later, out of reach of the user's changes to them."""
+
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+Tree = TypeVar("Tree")
+
+
+def _copy(leaf: Any) -> Any:
+    # A JAX array may share memory with the NumPy array that it was made from.
+    if isinstance(leaf, jax.Array) and isinstance(leaf.sharding, NamedSharding):
+        return jax.device_put(leaf, leaf.sharding, may_alias=False)
+    return np.array(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf
+
+
+def own_copy(tree: Tree) -> Tree:
+    """`tree` with copies of its arrays: on the host, unless they are spread over a mesh."""
+    return jax.tree.map(_copy, tree)
