@@ -140,7 +140,7 @@ def _with_total(
 def _are_alike(data: Data) -> bool:
     """Whether the series differ only in their observed values."""
     missing = np.isnan(data.y)
-    same_length = data.length is None or np.ptp(data.length) == 0
+    same_length = data.length is None or np.ptp(np.asarray(data.length)) == 0
     return bool(data.inputs is None and same_length and (missing == missing[:1]).all())
 
 

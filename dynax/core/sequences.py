@@ -227,9 +227,13 @@ class Sequences(eqx.Module):
 
     def check_spacing(self, model: Any) -> None:
         """Refuse a pandas index for whose rows the model cannot take one step each."""
+        passed, has_inputs = None, self.groups[0].data.inputs is not None
         for number, labels in enumerate(self.labels or ()):
-            with naming_series(number):
-                check_spacing(labels, model, self.data(number).inputs)
+            # The columns of one frame share an index, which need be read only once.
+            if labels is not None and (has_inputs or not labels.index.identical(passed)):
+                with naming_series(number):
+                    check_spacing(labels, model, self.data(number).inputs if has_inputs else None)
+                passed = labels.index
 
     def check_inputs(self) -> None:
         """Refuse a concrete input that is missing or infinite."""

@@ -35,9 +35,15 @@ def extremes(values: Float[np.ndarray, " T"]) -> Int[np.ndarray, " kept"]:
 
 def draw_dots(ax: Any, x: np.ndarray, values: Float[np.ndarray, " T"], **style: Any) -> None:
     """Every observation: thinning them would misstate how many lie far out."""
-    size = float(np.clip(60 / np.sqrt(len(values)), 2.5, 6))
+    size = float(np.clip(90 / np.sqrt(len(values)), 2.5, 6))
     style = {"color": "0.35", "zorder": 1.5, "rasterized": len(values) > MOST_POINTS} | style
     ax.plot(x, values, ".", markersize=size, markeredgewidth=0, **style)
+
+
+def join_dots(ax: Any, x: np.ndarray, values: Float[np.ndarray, " T"]) -> None:
+    """A faint line through observations that no mean runs through. It breaks at gaps."""
+    kept = extremes(values)
+    ax.plot(x[kept], values[kept], color="0.7", linewidth=0.8, zorder=1.4)
 
 
 def _envelope(x: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:

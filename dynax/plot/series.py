@@ -9,7 +9,7 @@ from dynax.core.arrays import is_pandas
 from dynax.core.errors import InputError
 from dynax.core.frames.spacing import STEPS_AHEAD
 from dynax.plot import arguments, canvas
-from dynax.plot.marks import Band, draw_band, draw_dots
+from dynax.plot.marks import Band, draw_band, draw_dots, join_dots
 
 
 class _Panel(NamedTuple):
@@ -38,6 +38,8 @@ def _draw(panels: list[_Panel], times: Any, past: Any, word: str, level: float, 
         canvas.set_time_axis(own, times)
         if observed is not None:
             draw_dots(own, x_past, observed, label=once("Observed") if band else None)
+            if band is None or past is not times:
+                join_dots(own, x_past, observed)
         if band is not None:
             label = canvas.as_legend_label(name) if is_shared else once(word)
             draw_band(own, x, band, label, once(f"{100 * level:g}% interval"))

@@ -76,7 +76,7 @@ def test_given_axes_are_drawn_on_and_returned():
 def test_a_forecast_follows_its_data(index, last):
     y = Y if index is None else pd.Series(Y, index[:T])
     ahead = dx.forecast(scalar_model(), y, 3)
-    dots, line = dx.plot.forecast(ahead, y).lines
+    dots, _, line = dx.plot.forecast(ahead, y).lines
     x = np.r_[dots.get_xydata()[:, 0], line.get_xydata()[:, 0]]
     np.testing.assert_allclose(x, last + (x[1] - x[0]) * np.arange(-14, 1))
     np.testing.assert_array_equal(line.get_ydata(), np.asarray(ahead.mean)[:, 0])

@@ -34,7 +34,7 @@ def time_steps(index: Any, unit: Any = None) -> Any:
         raise InputError('unit, such as "1s" or "1D", is needed for dates and durations only.')
     gaps = np.diff(stamps.elapsed(times), prepend=0.0)
     if unit is not None:
-        gaps /= pd.Timedelta(unit) / pd.Timedelta(1, times.unit)
+        gaps /= pd.to_timedelta([unit]).to_numpy() / np.timedelta64(1, times.unit)
     return pd.Series(gaps, index, name="dt")
 
 

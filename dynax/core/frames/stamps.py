@@ -70,7 +70,7 @@ def usual(gaps: Any) -> Any:
     return np.quantile(gaps, 0.5, method="lower")
 
 
-def calendar_steps(dates: pd.DatetimeIndex) -> Iterator[Any]:
+def calendar_steps(dates: Any) -> Iterator[Any]:
     """The offsets by which sorted dates might advance, were none of them skipped.
 
     `pandas.infer_freq` needs three dates, overlooks some gaps and misses the 15th of each month.
@@ -94,22 +94,35 @@ def calendar_steps(dates: pd.DatetimeIndex) -> Iterator[Any]:
         yield offsets.BusinessHour()
 
 
-def date_grid(first: pd.Timestamp, count: int, step: Any) -> pd.DatetimeIndex:
+def date_grid(first: Any, count: int, step: Any) -> pd.DatetimeIndex:
     """`count` dates from `first` on."""
-    try:
-        return pd.date_range(first, periods=count, freq=step, unit=first.unit)
-    except ValueError:
-        # Some day's stamp falls in the hour that a change of clocks skips or repeats.
-        wall = pd.date_range(first.tz_localize(None), periods=count, freq=step, unit=first.unit)
-        return wall.tz_localize(first.tz, np.ones(count, bool), nonexistent="shift_forward")
+    is_days = isinstance(step, pd.offsets.Day)
+    is_duration = isinstance(step, pd.Timedelta | pd.offsets.Tick) and not is_days
+    if first.tz is not None and not is_duration:
+        wall: Any = pd.date_range(
+            first.tz_localize(None), periods=count, freq=step, unit=first.unit
+        )
+        if wall.tz_localize(first.tz, "NaT", "NaT").hasnans:
+            # Some day's stamp falls in the hour that a change of clocks skips or repeats.
+            return wall.tz_localize(first.tz, np.ones(count, bool), "shift_forward")
+    return pd.date_range(first, periods=count, freq=step, unit=first.unit)
+
+
+def _is_grid(dates: Any, step: Any) -> bool:
+    return bool((date_grid(dates[0], len(dates), step) == dates).all())
+
+
+def _advances_by(dates: Any, step: Any) -> bool:
+    """Whether the dates are a whole grid. pandas builds some grids slowly, but shifts them fast."""
+    if not (step.is_on_offset(dates[0]) and _is_grid(dates[:2], step)):
+        return False
+    wall = dates.tz_localize(None)
+    shifts = not isinstance(step, pd.offsets.WeekOfMonth | pd.offsets.BusinessHour)
+    return (shifts and (wall[:-1] + step).equals(wall[1:])) or _is_grid(dates, step)
 
 
 def _calendar_step(dates: pd.DatetimeIndex) -> Any:
-    for step in calendar_steps(dates):
-        # A few dates rule out most steps, which saves building their whole grids.
-        if all((date_grid(d[0], len(d), step) == d).all() for d in (dates[:4], dates)):
-            return step
-    return None
+    return next((step for step in calendar_steps(dates) if _advances_by(dates, step)), None)
 
 
 def step_of(times: Any) -> Any:
@@ -127,8 +140,8 @@ def step_of(times: Any) -> Any:
         return None
     if isinstance(times, pd.PeriodIndex):
         return times[1] - times[0]
-    step = (times[-1] - times[0]) / gaps
-    return round(step) if times.dtype.kind == "i" else step
+    step: Any = (times[-1] - times[0]) / gaps
+    return int(np.round(step)) if times.dtype.kind == "i" else step
 
 
 def following(times: Any, step: Any, count: int) -> pd.Index:
