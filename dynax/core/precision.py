@@ -23,6 +23,7 @@ Output = TypeVar("Output")
 Tree = TypeVar("Tree")
 
 _NUMERIC = (np.ndarray, jax.Array, float, np.generic)
+_DOUBLE = np.dtype(np.float64)
 
 
 @functools.cache
@@ -57,8 +58,10 @@ def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
 
 
 def to_host(leaf: jax.Array) -> AnyArray:
-    """A writable NumPy copy, gathered from all hosts; a traced array stays as it is."""
-    if isinstance(leaf, jax.core.Tracer):
+    """A writable NumPy copy, gathered from all hosts; a traced array or a key stays as it is."""
+    if isinstance(leaf, jax.core.Tracer) or not isinstance(
+        getattr(leaf, "dtype", _DOUBLE), np.dtype
+    ):
         return leaf
     if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
         leaf = multihost_utils.process_allgather(leaf, tiled=True)
@@ -74,7 +77,7 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, tree: PyTree) -> "Precision":
         """That of the JAX leaves if there are any, else of the rest; the coarsest counts."""
-        if type(tree) is np.ndarray and tree.dtype == np.float64:
+        if type(tree) is np.ndarray and tree.dtype is _DOUBLE:
             return cls(tree.dtype, True)
         leaves = [leaf for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
         on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
@@ -83,7 +86,7 @@ class Precision(NamedTuple):
 
     def scope(self) -> contextlib.AbstractContextManager:
         """A context in which JAX can compute in this type."""
-        return jax.enable_x64(True) if self.dtype == np.float64 else contextlib.nullcontext()
+        return jax.enable_x64(True) if self.dtype == _DOUBLE else contextlib.nullcontext()
 
     def export(self, tree: Tree) -> Tree:
         """Results as the user gets them. Call this outside `scope`."""

@@ -1,5 +1,6 @@
 """A filter's one-step prediction errors."""
 
+from operator import itemgetter
 from typing import Any
 
 import equinox as eqx
@@ -50,14 +51,16 @@ def each_series(
     model: StateSpaceModel, y: Any, inputs: Any, method: Method | None, covariances: bool
 ) -> list[Innovations]:
     """The innovations of one series or of many, with `cov` only if `covariances`."""
-    data = as_series(y, inputs, None)
+    data = as_series(y, inputs, None, model=model)
     found = verbs._run(_task, method, model, data, None, covariances)[0]
     if not isinstance(data, Sequences):
         return [_labelled(found, Labels.of(y, inputs))]
-    groups = indexable(found)
+    groups, places = indexable(found), data.places.table.tolist()
     return [
-        _labelled(jax.tree.map(lambda x, own=(row, slice(length)): x[own], groups[group]), None)
-        for group, row, length in data.places.table.tolist()
+        _labelled(jax.tree.map(itemgetter((row, slice(length))), groups[group]), labels)
+        for (group, row, length), labels in zip(
+            places, data.labels or [None] * len(places), strict=True
+        )
     ]
 
 
