@@ -63,6 +63,9 @@ def _against_pykalman(n: int, m: int, T: int, iterations: int) -> dict[str, Runn
     return {"dynax": _ours(arrays, y, iterations), "pykalman": theirs}
 
 
+_SIZES = [(2, 1, 100), (4, 2, 1009), (4, 2, 10_000), (8, 4, 2000), (32, 8, 2000)]
+
+# The fits stop before their first extrapolation, so that the results can be compared.
 RACES = [
     Race(
         f"EM against {peer}, {count} iterations, n={n} m={m} T={T}",
@@ -70,20 +73,10 @@ RACES = [
         partial(contenders, n, m, T, count),
         tolerance=1e-5,
     )
-    for peer, target, contenders, sizes in [
-        (
-            "dynamax",
-            3,
-            _against_dynamax,
-            [
-                (2, 1, 100, 24),
-                (4, 2, 1009, 24),
-                (4, 2, 10_000, 8),
-                (8, 4, 2000, 8),
-                (32, 8, 2000, 8),
-            ],
-        ),
-        ("pykalman", 20, _against_pykalman, [(2, 1, 100, 8), (4, 2, 1009, 4), (32, 8, 2000, 3)]),
+    for peer, target, contenders, count, sizes in [
+        ("dynamax", 3, _against_dynamax, 24, _SIZES),
+        ("pykalman", 20, _against_pykalman, 24, _SIZES[:1]),
+        ("pykalman", 20, _against_pykalman, 4, _SIZES[1::3]),
     ]
-    for n, m, T, count in sizes
+    for n, m, T in sizes
 ]

@@ -1,5 +1,7 @@
 """One EM iteration, against textbook formulas on a posterior that is written out in full."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -100,6 +102,7 @@ def test_no_iteration_lowers_the_likelihood(seed):
     assert len(fit.history) == 13 and (np.diff(fit.history) > 0).all()
 
 
+@pytest.mark.slow
 def test_sequences_of_any_lengths():
     arrays, y, u = problem(0)
     series = [(y, u), (y[:1] + 1, u[:1]), (y[3:9] - 5, u[:6] + 2)] + [(y[::-1], u)] * 6
@@ -174,3 +177,20 @@ def test_an_input_that_repeats_the_offset_or_is_zero():
     assert_close(got["b"] + got["B"] @ u[0], want["b"] + want["B"] @ u[0], 1e-8)
     assert_close([got[name] for name in "FQHR"], [want[name] for name in "FQHR"], 1e-8)
     assert (got["B"][:, 1] == arrays["B"][:, 1]).all() and np.abs(got["B"]).max() < 100
+
+
+@pytest.mark.slow
+def test_long_series_through_steady_states_and_under_a_huge_prior():
+    """A large state has quicker formulas, which must give way where they would cancel."""
+    arrays, y = random_problem(6, 13, 3, 700)
+    arrays["F"], y[300:303, :2] = 0.7 * arrays["F"], np.nan
+    for spread in (1, 1e14):
+        wrapped = {name: dx.free(arrays[name]) for name in "FH"} | {"P0": spread * np.eye(13)}
+        model = dx.LinearGaussian(**arrays | wrapped)
+        got, post = one_step(model, y), dx.smooth(model, y)
+        with jax.enable_x64(True):
+            score = jax.tree.map(np.asarray, jax.grad(dx.log_likelihood)(model, jnp.asarray(y)))
+        second = post.cov + post.mean[:, :, None] * post.mean[:, None, :]
+        for name, noise, moments in (("F", "Q", second[:-1]), ("H", "R", second)):
+            change = arrays[noise] @ getattr(score, name).raw @ np.linalg.inv(moments.sum(axis=0))
+            assert_close(got[name], arrays[name] + change, 1e-7)

@@ -7,24 +7,20 @@ inverts nothing, and a missing sensor's noise is inferred along with the rest. O
 state's own moments are left for the smoother to add. No covariance is kept step by step.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
-from dynax.inference.gaussian.filtering import (
-    Quantities,
-    Series,
-    StepPlan,
-    set_up_filter,
-    split_by_time,
-)
+from dynax.inference.gaussian.filtering import Quantities, Series, StepPlan, split_by_time
 from dynax.inference.gaussian.score import Curvature, ScorePass, Slope
-from dynax.inference.gaussian.smoothing import SmoothPass
-from dynax.inference.gaussian.spread import Spread
-from dynax.numerics.algebra import gram, indices, total
+from dynax.inference.gaussian.state_moments import InCovariances, NoStates, OnSources, StateMoments
+from dynax.numerics.algebra import SMALL, gram, indices, total
+from dynax.numerics.dispatch import by_platform, side_by_side
 from dynax.numerics.recursion import Carry, Recursion
 from dynax.numerics.round_trip import run_round_trip
 from dynax.numerics.summation import RunningSum
@@ -44,84 +40,101 @@ class Expected(NamedTuple):
     """`Cov[e, x]` is minus the noise's covariance times this."""
 
 
-class _Means(NamedTuple):
-    slope: Slope
-    sources: Float[Array, " sources"] | None
-    sums: RunningSum
+Found = tuple[dict[str, Expected], Evidence]
+
+
+class _Sums(NamedTuple):
+    """Sums of the terms that the data do not affect. A plan's count for every step it serves."""
+
+    settled: RunningSum
+    latest: Quantities
+    since: Int[Array, ""]
+
+    def then(self, terms: Quantities, now: Int[Array, ""]) -> "_Sums":
+        """The sums once a new plan takes over, `now` steps before the last."""
+        served = {name: x * (now - self.since).astype(x.dtype) for name, x in self.latest.items()}
+        return _Sums(self.settled.add(served), terms, now)
+
+
+class _Slow(NamedTuple):
+    curvature: Curvature
+    states: Any
+    sums: _Sums
     last_cov: Float[Array, "n n"] | None
 
 
-class _ScoreAndSmooth(Recursion):
-    """The score pass, with the smoother beside it where the state is wanted."""
+class _ExpectationPass(Recursion):
+    """The score pass, with the states' moments beside it."""
 
-    constants: Quantities
     score: ScorePass
+    states: StateMoments
 
-    def plan(self, slow: Any, inputs: Quantities, earlier: StepPlan) -> tuple[Any, Any]:
-        curvature, (_, terms) = self.score.plan(slow[0], inputs, earlier)
-        if slow[1] is None:
-            return (curvature, None), (earlier, terms, None)
-        spread, (_, cov) = SmoothPass().plan(slow[1], inputs, earlier)
-        return (curvature, spread), (earlier, terms, cov)
+    def plan(self, slow: _Slow, inputs: Quantities, earlier: StepPlan) -> tuple[_Slow, StepPlan]:
+        curvature, (_, terms) = self.score.plan(slow.curvature, inputs, earlier)
+        now, left, last_cov = self.score.constants | inputs, inputs["steps_left"], None
+        states, more = self.states.plan(slow.states, slow.curvature, now["F"], earlier)
+        if slow.last_cov is not None:
+            last_cov = jnp.where(left == 0, more["cov"], slow.last_cov)
+            more["cov"] = jnp.where(left > 0, more["cov"], 0)
+        terms = {name: (terms | more)[name] for name in slow.sums.latest}
+        return _Slow(curvature, states, slow.sums.then(terms, left), last_cov), earlier
 
-    def apply(self, plan: Any, fast: _Means, inputs: Quantities, earlier: Any) -> tuple[Any, Any]:
-        step, terms, cov = plan
-        offsets = ScorePass(self.constants, ("b", "y"))
-        slope, found = offsets.apply((step, {}), fast.slope, inputs, earlier)
-        sources = last_cov = None
-        if fast.sources is not None and fast.last_cov is not None:
-            sources, (found["x"], _) = SmoothPass().apply((step, cov), fast.sources, None, earlier)
-            terms = terms | {"cov": jnp.where(inputs["steps_left"] > 0, cov, 0)}
-            last_cov = jnp.where(inputs["steps_left"] == 0, cov, fast.last_cov)
-        return _Means(slope, sources, fast.sums.add(terms), last_cov), found
+    def apply(self, plan: StepPlan, fast: Any, inputs: Quantities, earlier: Any) -> tuple[Any, Any]:
+        (slope, states), constants = fast, self.score.constants
+        before, found = ScorePass(constants, ("b", "y")).apply((plan, {}), slope, inputs, earlier)
+        states, x = self.states.apply(states, slope.r, (constants | inputs)["F"], plan, earlier)
+        return (before, states), (found["b"], -found["y"], x)
 
-    def gauge(self, slow: Any) -> tuple[Array, Array]:
-        own = self.score.gauge(slow[0])
-        if slow[1] is None:
-            return own
-        values, scale = (
-            jnp.concatenate([jnp.pad(a, ((0, 0), (0, len(b) - a.shape[1]))), b])
-            for a, b in zip(own, SmoothPass().gauge(slow[1]), strict=True)
-        )
-        return values, scale
+    def gauge(self, slow: _Slow) -> tuple[Array, Array]:
+        return self.states.gauge(slow.states, self.score.gauge(slow.curvature))
 
 
-def _last_carry(system: System, summed: Quantities, with_states: bool) -> Carry:
-    n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
-    zeros = jnp.zeros((n, n), dtype)
-    slope = Slope(zeros[0], None, RunningSum.zeros_like({}))
-    if not with_states:
-        means = _Means(slope, None, RunningSum.zeros_like(summed), None)
-        return Carry((Curvature(zeros, None), None), means)
-    # Flat sources that the data never fix are held at zero: they have no moments to sum.
-    spread = Spread(jnp.diag(jnp.pad(jnp.ones(n, dtype), (0, q))))
-    sums = RunningSum.zeros_like(summed | {"cov": zeros})
-    means = _Means(slope, jnp.zeros(n + q, dtype), sums, zeros)
-    return Carry((Curvature(zeros, jnp.zeros((n + q, n), dtype)), spread), means)
+def _by(
+    states: StateMoments, wanted: tuple[str, ...], system: System, series: Series, end: Array
+) -> tuple[Found, Quantities]:
+    """The expectations, and the sums from which they come."""
+    forward, first, steps = states.set_up_filter(system, series)
+    steps = steps._replace(inputs=steps.inputs | {"steps_left": end - 1 - indices(len(series.y))})
+    constants, last = split_by_time(system, series)[0], states.last(system)
+    terms = {name: jnp.zeros_like(constants[name]) for name in wanted} | last.terms
+    sums = _Sums(RunningSum.zeros_like(terms), terms, end)
+    slow = _Slow(last.curvature, last.slow, sums, terms.get("cov"))
+    fast = Slope(jnp.zeros_like(system.m0), None, RunningSum.zeros_like({})), last.fast
+    backward = _ExpectationPass(ScorePass(constants, wanted), states)
+    trip = run_round_trip(forward, first, backward, Carry(slow, fast), steps)
+
+    (slow, (slope, _)), (moves, readings, x) = trip.backward, trip.outputs
+    sums, root = slow.sums.then({}, end).settled.value, slow.curvature.root
+    start = Expected(slope.r[None], gram(root) if system.P0.ndim == 2 else total(root * root))
+    moves, readings = Expected(moves[:-1], sums.get("Q")), Expected(readings, sums.get("R"))
+    if "F" in wanted:
+        moves = moves._replace(x=x[:-1], cov=sums["cov"], cross=sums["F"])
+    if "H" in wanted:
+        readings = readings._replace(x=x, cov=sums["cov"] + slow.last_cov, cross=sums["H"])
+    return ({"P0": start, "Q": moves, "R": readings}, trip.forward.fast.tally.evidence), sums
 
 
 def expectations(
     wanted: tuple[str, ...], system: System, series: Series, end: Int[Array, ""] | int
-) -> tuple[dict[str, Expected], Evidence]:
+) -> Found:
     """The posterior of each equation, by the name of its noise, over the steps before `end`.
 
     `wanted` names those of `F`, `Q`, `H` and `R` that are to be learned, which are constant.
     """
-    with_states = "F" in wanted or "H" in wanted
-    forward, first, steps = set_up_filter(system, series, "links" if with_states else "gains")
-    steps = steps._replace(inputs=steps.inputs | {"steps_left": end - 1 - indices(len(series.y))})
-    constants = split_by_time(system, series)[0]
-    backward = _ScoreAndSmooth(constants, ScorePass(constants, wanted))
-    last = _last_carry(system, {name: constants[name] for name in wanted}, with_states)
-    trip = run_round_trip(forward, first, backward, last, steps)
+    given = system, series, jnp.int32(end)
+    if "F" not in wanted and "H" not in wanted:
+        return _by(NoStates(), wanted, *given)[0]
 
-    ((curvature, _), means), found = trip.backward, trip.outputs
-    sums, root = means.sums.value, curvature.root
-    start = Expected(means.slope.r[None], gram(root) if system.P0.ndim == 2 else total(root * root))
-    moves, readings = Expected(found["b"][:-1], sums.get("Q")), Expected(-found["y"], sums.get("R"))
-    if "F" in wanted:
-        moves = moves._replace(x=found["x"][:-1], cov=sums["cov"], cross=sums["F"])
-    if "H" in wanted:
-        cov = sums["cov"] + means.last_cov
-        readings = readings._replace(x=found["x"], cov=cov, cross=sums["H"])
-    return {"P0": start, "Q": moves, "R": readings}, trip.forward.fast.tally.evidence
+    def careful(*given: Any) -> Found:
+        return _by(OnSources(), wanted, *given)[0]
+
+    def quick_if_safe(*given: Any) -> Found:
+        found, sums = _by(InCovariances(), wanted, *given)
+        return lax.cond(sums["cancels"] == 0, lambda: found, functools.partial(careful, *given))
+
+    if len(system.m0) <= SMALL or system.diffuse:
+        return careful(*given)
+    # A batch would take both branches, and its members share their plans in any case.
+    return by_platform(
+        careful, quick_if_safe, cpu_batch=lambda _, *batch: side_by_side(careful, *batch)
+    )(*given)

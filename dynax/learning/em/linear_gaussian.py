@@ -19,15 +19,7 @@ from dynax.core.parameters.base import ArrayParameter
 from dynax.inference.gaussian.expectations import Expected, expectations
 from dynax.inference.gaussian.kalman import Kalman, _arrays
 from dynax.inference.method import Method
-from dynax.learning.em.constraints import (
-    EQUATIONS,
-    START,
-    check_constraints,
-    is_diagonal,
-    learned_arrays,
-    quantity,
-    start_of,
-)
+from dynax.learning.em.constraints import EQUATIONS, START, Constraints, quantity
 from dynax.learning.em.family import Family, refusal
 from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
 from dynax.learning.em.statistics import Statistics
@@ -63,15 +55,17 @@ class LinearGaussianFamily(Family):
 
     learned: tuple[str, ...]
     diagonal: tuple[str, ...]
+    known_states: tuple[int, ...]
+    """Those that start with the covariance that the user gave."""
 
     @classmethod
     def of(cls, model: LinearGaussian, inference: Method | None) -> Self:
         """Refuse the constraints that the updates cannot keep."""
         if inference is not None and inference != Kalman():
             raise refusal(f"its E-step is dx.Kalman()'s smoother, but inference= is {inference}")
-        check_constraints(model)
-        noises = [equation.noise for equation in EQUATIONS]
-        return cls(tuple(learned_arrays(model)), tuple(n for n in noises if is_diagonal(model, n)))
+        found = Constraints.of(model)
+        diagonal = tuple(filter(found.is_diagonal, found.noises))
+        return cls(tuple(found.learned), diagonal, found.start.known)
 
     def _compact(self, name: str, noise: Any) -> Any:
         return diagonal(noise) if name in self.diagonal and noise.ndim == 2 else noise
@@ -128,7 +122,7 @@ class LinearGaussianFamily(Family):
         if equation.noise in self.learned:
             best = best_noise(statistics, noise, steps, change)
             if equation == START:
-                best = best[select(start_of(model).known, best.ndim)]
+                best = best[select(self.known_states, best.ndim)]
             raws[equation.noise] = _raw_noise(quantity(model, equation.noise), best)
         return raws
 
