@@ -176,6 +176,11 @@ def test_models_that_keep_time_take_irregular_stamps():
         dx.filter(TIMED, y[::-1], inputs=dt.to_numpy()[:T])
 
 
+def test_a_fit_takes_irregular_stamps_under_a_per_step_transition():
+    model = scalar_model(Q=dx.per_step(1 + Y**2), R=dx.positive(1.0))
+    assert dx.fit(model, series(UNEVEN[:T])).log_likelihood == dx.fit(model, Y).log_likelihood
+
+
 def test_dates_are_not_continued_over_steps_of_another_length():
     y, dt = series(DAYS[:T]), np.ones(T + STEPS)
     assert dx.forecast(TIMED, y, STEPS, inputs=dt).mean.index.equals(DAYS[T:])
