@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from dynax.api import objectives
@@ -73,7 +72,6 @@ def log_density(
     *,
     inputs: Any = None,
     inference: Method | None = None,
-    mesh: Mesh | None = None,
 ) -> LogDensity:
     """The log-posterior of the wrapped parameters, up to a constant, without constraints.
 
@@ -86,7 +84,7 @@ def log_density(
     """
     if not isinstance(model, StateSpaceModel):
         raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
-    data = as_series(y, inputs, mesh, model=model)
+    data = as_series(y, inputs, None, model=model)
     if is_traced((model, data)):
         raise InputError("Call log_density outside jit, vmap and grad. They work on its result.")
     precision = Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
@@ -94,13 +92,13 @@ def log_density(
         if isinstance(data, Data):
             objective = objectives.for_one_series(model, inference, data, 1)
         else:
-            settings = Batching.of(model, data, mesh), inference
+            settings = Batching.of(model, data, None), inference
             objective = objectives.for_all_series(model, settings, data.groups, 1, None)
         problem = own_copy(objective.problem)
     target = LogDensity(position_of(problem.model).astype(precision.dtype), problem, precision)
     if not math.isfinite(target(target.position)):
         # This raises the reason, unless that lies with a prior or the data are impossible.
-        found = log_likelihood(model, y, inputs=inputs, method=inference, mesh=mesh)
+        found = log_likelihood(model, y, inputs=inputs, method=inference)
         raise InputError(
             f"The model's values have no density, so no chain can start there. Their "
             f"log-likelihood is {found:.6g}; if that is finite, a prior rules them out."

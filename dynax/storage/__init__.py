@@ -1,0 +1,1 @@
+"""Saving models and filter states, in files that hold numbers and names but no code."""

@@ -1,0 +1,45 @@
+"""One of everything that format 1 can name. format_1.dynax holds these, and is never rewritten."""
+
+import numpy as np
+
+import dynax as dx
+
+COV = np.array([[2.0, 0.5], [0.5, 1.0]])
+
+
+def everything():
+    wrapped = dx.LinearGaussian(
+        F=dx.stable([[0.5, 0.2], [0.0, 0.3]]),
+        Q=dx.covariance(COV, fixed=[[True, False], [False, False]]),
+        H=dx.free([[1.0, 0.5]], fixed=[[True, False]], prior=dx.Normal(0.0, 2.0)),
+        R=dx.per_step(dx.positive([1.0, 2.0, 3.0])),
+        m0=dx.free([0.1, 0.2], prior=dx.MultivariateNormal(np.zeros(2), COV)),
+        b=dx.simplex([0.25, 0.75]),
+        d=dx.interval(np.float32(0.5), -1, 2),
+        P0=dx.diffuse([0], rest=4.0),
+    )
+    structural = (
+        dx.level(dx.positive(0.5))
+        + dx.trend(0.0, dx.positive(0.1), damping=dx.interval(0.8, 0, 1))
+        + dx.seasonal(3, variance=0.1)
+        + dx.seasonal(7.5, 2, variance=0.2, name="weekly")
+        + dx.cycle(9.0, damping=0.5, variance=0.3)
+        + dx.regression(["price"], variance=0.01)
+        + dx.regression(["heat"], coefficients=dx.free([2.0]), name="weather")
+        + dx.noise(dx.positive(1.5))
+    )
+    ar = dx.stable([0.5, 0.0, 0.1], fixed=[False, True, False])
+    seasonal = {"seasonal_ar": dx.stable([0.2]), "ma": dx.invertible([0.4]), "variance": 2.0}
+    sensors = {"loadings": dx.free([[1.0], [2.0]]), "noise_variance": [1.0, 2.0]}
+    moving = dx.constant_velocity(diffusion=0.5, dt="dt") + dx.noise(1.0)
+    walk = dx.LinearGaussian(F=np.eye(2), Q=1.0, H=[[1.0, 0.0]], R=1.0, P0=dx.diffuse())
+    return {
+        "wrapped": wrapped,
+        "structural": structural,
+        "arima": dx.arima((3, 1, 1), (1, 0, 0, 2), ar=ar, **seasonal),
+        "factors": dx.dynamic_factors(2, ar=dx.stable(0.5), variance=1.0, mean=0.0, **sensors),
+        "motion": moving.with_start(m0=[1.0, 2.0], P0=COV),
+        "sde": dx.linear_sde(-0.5, dx.positive(2.0), H=1.0, dt=0.5),
+        "tree": dx.free({"a": 1.0, "b": [np.ones(2), "text"]}),
+        "state": dx.Kalman().update(walk, dx.Kalman().init(walk), 3.0)[0],
+    }
