@@ -52,8 +52,8 @@ def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
     `equinox.filter_jit` does the same, but takes as long as a short filter to dispatch.
     """
     leaves, structure = jax.tree.flatten(args)
-    fixed = tuple(None if isinstance(leaf, _NUMERIC) else leaf for leaf in leaves)
-    numbers = [leaf if isinstance(leaf, _NUMERIC) else None for leaf in leaves]
+    fixed = tuple([None if isinstance(leaf, _NUMERIC) else leaf for leaf in leaves])
+    numbers = [leaf if held is None else None for leaf, held in zip(leaves, fixed, strict=True)]
     return _call(function, structure, fixed, numbers)
 
 

@@ -90,7 +90,8 @@ def _portmanteau(found: Correlogram) -> tuple[float, int]:
     """The Ljung-Box p-value of one column, and the row of its strongest lag.
 
     In a finite sample the statistic varies more than a chi-squared, which would raise false
-    alarms. It is compared with a scaled one that has its variance.
+    alarms. It is compared with a wider one of the same mean, whose upper tail covers its own
+    in simulation.
     """
     terms, pairs = (found.values / found.standard_errors).ravel() ** 2, found.pairs.ravel()
     used = ~np.isnan(terms) & (pairs >= STEPS_PER_LAG - 1)
