@@ -27,6 +27,7 @@ from dynax.core.time_variation import per_step_shapes, with_length
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
+from dynax.inference.randomised import for_series
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
 from dynax.numerics.double import is_tracing
@@ -112,7 +113,7 @@ def _on_group(
     def on_series(shared: tuple, row: Group) -> tasks.Outcome:
         method, model, key, options = shared
         own_key = None if key is None else jax.random.fold_in(key, row.series)
-        return task(method, model, row.data, own_key, *options)
+        return task(for_series(method, row.series), model, row.data, own_key, *options)
 
     model = batching.model_for(model, group.data.y.shape[1])
     return map_rows(on_series, batching.mesh, (method, model, key, options), group)

@@ -39,8 +39,8 @@ def _choose(
         return Kalman(), model
     if method is None:
         raise InputError(
-            f"No built-in method applies to a {type(model).__name__}: dx.Kalman() needs a "
-            "LinearGaussian model. Pass a dx.Method of your own as method=."
+            f"No method is exact for a {type(model).__name__}, so choose one as method= (in fit, "
+            "inference=): dx.EKF(), dx.UKF() or dx.EnKF(members)."
         )
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")

@@ -5,7 +5,8 @@
 unless the data are float32. JAX data give JAX results in their own dtype. pandas data
 give DataFrames, and their index is checked to advance by one step for each row.
 
-`y` may also be `Sequences`, and `mesh` then spreads the series over its devices.
+`y` may also be `Sequences`, and `mesh` then spreads the series over its devices. `key` is for
+a method that draws random numbers.
 """
 
 from typing import Any
@@ -29,6 +30,7 @@ from dynax.core.results import Forecast
 from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure, explain_nan, has_nan
 from dynax.inference.method import Method
+from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
 
 
@@ -73,6 +75,7 @@ def log_likelihood(
     *,
     inputs: Any = None,
     method: Method | None = None,
+    key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
 ) -> AnyArray:
     """The log-density of the observed entries of `y`. No per-step moments are kept.
@@ -81,7 +84,7 @@ def log_likelihood(
     impossible data.
     """
     data = as_series(y, inputs, mesh, model=model)
-    return _run(tasks.log_likelihood, method, model, data, mesh)[1]
+    return _run(tasks.log_likelihood, with_key(method, key), model, data, mesh)[1]
 
 
 def _posterior(
@@ -105,10 +108,11 @@ def filter(
     *,
     inputs: Any = None,
     method: Method | None = None,
+    key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
 ) -> Any:
     """The `Posterior` of each state given the observations up to and including its step."""
-    return _posterior("filter", model, y, inputs, method, mesh)
+    return _posterior("filter", model, y, inputs, with_key(method, key), mesh)
 
 
 def smooth(
@@ -117,10 +121,11 @@ def smooth(
     *,
     inputs: Any = None,
     method: Method | None = None,
+    key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
 ) -> Any:
     """The `Posterior` of each state given all the observations."""
-    return _posterior("smooth", model, y, inputs, method, mesh)
+    return _posterior("smooth", model, y, inputs, with_key(method, key), mesh)
 
 
 def forecast(
@@ -130,6 +135,7 @@ def forecast(
     *,
     inputs: Any = None,
     method: Method | None = None,
+    key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
 ) -> Forecast:
     """The distribution of the next `steps` observations, and in `.states` of the states.
@@ -139,6 +145,7 @@ def forecast(
     """
     steps = check_count(steps, "steps")
     data = as_series(y, inputs, mesh, steps, model)
+    method = with_key(method, key)
     result = _run(tasks.forecast, method, model, data, mesh, steps, ahead=steps)[0]
     result = in_order(result, data.places) if isinstance(data, Sequences) else result
     _refuse_nan("The forecast", model, data, result, after_data=True)

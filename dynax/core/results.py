@@ -4,13 +4,46 @@ For pandas data `mean`, `std` and `interval` are DataFrames, and `cov` stays an 
 """
 
 from statistics import NormalDist
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
+from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
+
+
+class Variances(eqx.Module):
+    """Stands in for covariances that are too large to hold: only their diagonals are known."""
+
+    values: AnyArray
+
+    def diagonal(self, axis1: int = -2, axis2: int = -1) -> AnyArray:
+        """The variances."""
+        if {axis1 % (self.values.ndim + 1), axis2 % (self.values.ndim + 1)} != self._matrix_axes:
+            raise self._missing()
+        return self.values
+
+    @property
+    def _matrix_axes(self) -> set[int]:
+        return {self.values.ndim - 1, self.values.ndim}
+
+    def __getitem__(self, index: Any) -> "Variances":
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) >= self.values.ndim or any(part is ... for part in parts):
+            raise self._missing()
+        return Variances(self.values[index])
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise self._missing()
+
+    def _missing(self) -> InputError:
+        return InputError(
+            "With more variables than members, covariances are not kept. Use .std and .interval, "
+            "or the members from dx.sample_posterior."
+        )
 
 
 class Summaries:

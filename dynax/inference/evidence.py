@@ -11,6 +11,9 @@ from dynax.numerics.summation import RunningSum
 REFUSED = -1
 """The `sound_steps` of a parallel-in-time pass that cannot vouch for its answer."""
 
+UNSETTLED = -2
+"""The `sound_steps` of an iterated smoother that has not converged."""
+
 
 class Evidence(NamedTuple):
     """A log-likelihood, and the number of steps before the first that was not finite."""

@@ -12,7 +12,7 @@ from dynax.core.checks import check_observations
 from dynax.core.data import Data
 from dynax.core.errors import InferenceError
 from dynax.core.precision import Precision
-from dynax.inference.evidence import REFUSED, Evidence
+from dynax.inference.evidence import REFUSED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
 
@@ -45,10 +45,16 @@ def explain_failure(
             "causes are an observation with next to no noise given the state one step before, "
             "and a diffuse state that the data do not determine."
         )
+    if evidence.sound_steps == UNSETTLED:
+        raise InferenceError(
+            "IteratedSmoother has not settled. Raise max_iterations, or pass a better start=; "
+            "the posterior may also be too far from Gaussian."
+        )
     raise InferenceError(
         f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "
         "innovation covariance is singular there, so that the model leaves no room for noise "
-        f"in some observed value, or a number has overflowed {data.y.dtype}."
+        "in some observed value; or the filter has diverged, and a function of the state has "
+        f"returned NaN or a number has overflowed {data.y.dtype}."
     )
 
 

@@ -5,28 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from dynax.core.angles import wrap
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.results import Forecast, Moments
-from dynax.core.time_variation import at_step
-from dynax.inference.evidence import Evidence, Tally
+from dynax.inference.evidence import Evidence
+from dynax.inference.looping import Advance, Setting, over_time, run_steps, sum_steps, with_next
 from dynax.inference.residuals import Residuals, standardise
 from dynax.models.base import StateSpaceModel
+from dynax.models.conditionals import declared_angles
 from dynax.numerics.algebra import indices
-from dynax.numerics.dispatch import fused
-from dynax.numerics.windows import window
-
-
-def _with_next(inputs: PyTree | None, start: Any, count: int) -> tuple[PyTree, PyTree]:
-    """Each step's input, and the next step's; past the end the last one stands in."""
-    later = jax.tree.map(lambda u: jnp.concatenate([u[1:], u[-1:]]), inputs)
-    return window((inputs, later), start, count)
+from dynax.numerics.scan import fused_scan
 
 
 class Method(eqx.Module):
@@ -65,14 +57,11 @@ class Method(eqx.Module):
     def innovation(
         self, model: StateSpaceModel, state: Any, y: Float[Array, " m"], u: PyTree | None = None
     ) -> Moments:
-        """`y` less its prediction, NaN where `y` is, and the covariance of that difference.
-
-        Override this where the difference is not a subtraction, as between angles.
-        """
+        """`y` less its prediction, NaN where `y` is, and the covariance of that difference."""
         seen = self.observe(model, state, u)
         if y.shape != seen.mean.shape:
             raise InputError(f"y has {len(y)} entries per step, but the model {len(seen.mean)}.")
-        return Moments(y - seen.mean, seen.cov)
+        return Moments(wrap(y - seen.mean, declared_angles(model)[1]), seen.cov)
 
     def _lacks(self, verb: str) -> InputError:
         return InputError(f"{type(self).__name__} does not offer {verb}. Use another method=.")
@@ -80,28 +69,28 @@ class Method(eqx.Module):
     def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
         return self.init(model)
 
+    def _stepping(self, record: Callable[..., Any] | None) -> Advance:
+        def advance(predicted: Any, y: Array, now: Setting, then: Setting) -> tuple[Any, ...]:
+            state, log_density = self.update(now.model, predicted, y, now.u)
+            if record is None:
+                kept = Moments(state.mean, state.cov)
+            else:
+                kept = record(now.model, predicted, y, now.u)
+            return self.predict(then.model, state, then.u), log_density, kept
+
+        return advance
+
     def _scan(
         self, model: StateSpaceModel, data: Data, record: Callable[..., Any] | None = None
     ) -> tuple[Any, Any, Evidence]:
         """Each step leaves its filtered moments, or `record(model, prediction, y, u)`."""
-        model = cast(model, data.y.dtype)
-
-        def step(carry: tuple[Any, Tally], given: Any) -> tuple[tuple[Any, Tally], Any]:
-            (predicted, tally), (t, y, (u, next_u)) = carry, given
-            now = at_step(model, t)
-            state, log_density = self.update(now, predicted, y, u)
-            after = self.predict(at_step(model, t + 1), state, next_u), tally.add(log_density)
-            after = jax.tree.map(lambda new, old: lax.select(t < data.end, new, old), after, carry)
-            return after, record(now, predicted, y, u) if record else Moments(state.mean, state.cov)
-
-        first = self._first_state(model, data), Tally.start(data.y.dtype)
-        rows = indices(len(data.y)), data.y, _with_next(data.inputs, 0, len(data.y))
-        (state, tally), recorded = lax.scan(step, first, rows)
-        return state, recorded, tally.evidence
+        first = self._first_state(cast(model, data.y.dtype), data)
+        return run_steps(self._stepping(record), model, data, first)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
-        return self._scan(model, data)[2]
+        first = self._first_state(cast(model, data.y.dtype), data)
+        return sum_steps(self._stepping(lambda *_: None), model, data, first)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
@@ -121,27 +110,22 @@ class Method(eqx.Module):
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
-        state, _, evidence = self._scan(model, data)
+        state, _, evidence = self._scan(model, data, lambda *_: None)
         return state, evidence
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, whose inputs reach that far."""
         state, evidence = self.predict_next(model, data)
-        rows = data.end + indices(steps), _with_next(data.inputs, data.end, steps)
-        arrays, static = eqx.partition((self, model), eqx.is_array)
+        setting, varying = over_time(model, data)
 
-        def run(arrays: PyTree, state: Any, rows: PyTree) -> Forecast:
-            method, model = eqx.combine(arrays, static)
+        def step(state: Any, row: Any) -> tuple[Any, Forecast]:
+            now, then = map(setting, row[1])
+            seen = self.observe(now.model, state, now.u)
+            ahead = Forecast(seen.mean, seen.cov, Moments(state.mean, state.cov))
+            return self.predict(then.model, state, then.u), ahead
 
-            def step(state: Any, given: Any) -> tuple[Any, Forecast]:
-                t, (u, next_u) = given
-                seen = method.observe(at_step(model, t), state, u)
-                ahead = Forecast(seen.mean, seen.cov, Moments(state.mean, state.cov))
-                return method.predict(at_step(model, t + 1), state, next_u), ahead
-
-            return lax.scan(step, state, rows)[1]
-
-        return fused(run)(arrays, state, rows), evidence
+        rows = indices(steps), with_next(varying, data.end, steps)
+        return fused_scan(step, state, rows)[1], evidence
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""

@@ -9,7 +9,7 @@ import paramax
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.arrays import is_traced
-from dynax.core.checks import check_covariance, check_finite, covariance_slack
+from dynax.core.checks import covariance_slack
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
@@ -20,8 +20,8 @@ from dynax.models.equations import EMISSION, TRANSITION, Equation, check_shapes,
 from dynax.models.quantities import (
     Size,
     as_quantity,
+    check_quantities,
     covariance_shape,
-    evaluate,
     in_shape,
     step_shape,
     vector_shape,
@@ -122,19 +122,8 @@ class LinearGaussian(StateSpaceModel):
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse invalid covariances, entries that are not finite and false stationarity."""
         quantities = self._quantities(TRANSITION) | self._quantities(EMISSION)
-        for name, given in (quantities | {"m0": self.m0, "P0": known_covariance(self.P0)}).items():
-            quantity = given if inputs is None else evaluate(given, name, inputs)
-            values = quantity.values if is_per_step(quantity) else quantity
-            if not isinstance(values, np.ndarray | np.generic | jax.Array) or is_traced(values):
-                continue
-            values, step = np.asarray(values), None
-            if is_per_step(quantity):
-                step = first_step if callable(given) else 0
-                if step == 0 and name in TRANSITION:
-                    values, step = values[1:], 1
-            if name == "P0" and np.isposinf(values).any():
-                raise InputError("P0 has an infinite entry. For a flat prior, use dx.diffuse().")
-            (check_covariance if name in ("Q", "R", "P0") else check_finite)(values, name, step)
+        start = {"m0": self.m0, "P0": known_covariance(self.P0)}
+        check_quantities(quantities | start, inputs, first_step)
         states = self._partition().stationary
         if states and isinstance(self.F, np.ndarray | jax.Array) and not is_traced(self.F):
             check_stationary(np.atleast_2d(self.F), states)
@@ -193,7 +182,10 @@ class LinearGaussian(StateSpaceModel):
         dtype = jax.dtypes.canonicalize_dtype(Precision.of(self).dtype)
         mean, cov, diffuse = paramax.unwrap(self).prior(dtype)
         if diffuse:
-            raise InputError("P0 is diffuse, so the first state has no distribution to draw from.")
+            raise InputError(
+                "P0 is diffuse, so the first state has no distribution. Use dx.Kalman(), or give "
+                "P0 a covariance."
+            )
         return MultivariateNormal(mean, cov)
 
     def transition(self, x: Float[Array, " n"], u: PyTree | None = None) -> MultivariateNormal:

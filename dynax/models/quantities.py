@@ -4,16 +4,19 @@ A quantity is an array, a wrapped parameter, `per_step` entries of either, or a
 function of the step's input `u`.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import paramax
 from jaxtyping import Array, PyTree
 
-from dynax.core.arrays import as_own_array
+from dynax.core.arrays import as_own_array, is_traced
+from dynax.core.checks import check_covariance, check_finite
 from dynax.core.errors import InputError
 from dynax.core.time_variation import PerStep, is_per_step
 
@@ -24,8 +27,13 @@ def as_quantity(value: Any, name: str) -> Any:
     """What a model stores for a user's `value`: a pytree whose leaves are all arrays."""
     if value is None or isinstance(value, PerStep | paramax.AbstractUnwrappable):
         return value
+    if callable(value) and isinstance(value, eqx.Module | jax.tree_util.Partial):
+        return value
+    if isinstance(value, functools.partial):
+        bound = jax.tree_util.Partial(value.func, *value.args, **value.keywords)
+        return bound if paramax.contains_unwrappables(bound) else jax.tree_util.Partial(value)
     if callable(value):
-        return value if isinstance(value, eqx.Module) else jax.tree_util.Partial(value)
+        return jax.tree_util.Partial(value)
     if isinstance(value, list | tuple) and paramax.contains_unwrappables(value):
         raise InputError(
             f"{name} is a list with wrapped parameters in it. Wrap the whole array, with "
@@ -48,6 +56,23 @@ def evaluate(quantity: Any, name: str, inputs: PyTree | None) -> Any:
     if inputs is None:
         raise InputError(f"{name} is a function of the input u, so inputs are needed.")
     return PerStep(jax.vmap(lambda u: jnp.asarray(quantity(u)))(inputs))
+
+
+def check_quantities(named: dict[str, Any], inputs: PyTree | None, first_step: int) -> None:
+    """Refuse concrete values that are not finite, or not covariances where they must be."""
+    for name, given in named.items():
+        quantity = given if inputs is None else evaluate(given, name, inputs)
+        values = quantity.values if is_per_step(quantity) else quantity
+        if not isinstance(values, np.ndarray | np.generic | jax.Array) or is_traced(values):
+            continue
+        values, step = np.asarray(values), None
+        if is_per_step(quantity):
+            step = first_step if callable(given) else 0
+            if step == 0 and name in ("F", "Q", "b", "B"):
+                values, step = values[1:], 1
+        if name == "P0" and np.isposinf(values).any():
+            raise InputError("P0 has an infinite entry. For a flat prior, use dx.diffuse().")
+        (check_covariance if name in ("Q", "R", "P0") else check_finite)(values, name, step)
 
 
 class Size(NamedTuple):

@@ -19,15 +19,20 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
+from dynax.numerics.programs import operations
 
 Output = TypeVar("Output")
 
-_INLINE_OPERATIONS = """
-    abs add and broadcast_in_dim concatenate cond convert_element_type copy
-    custom_jvp_call custom_vmap_call div dynamic_slice dynamic_update_slice eq ge gt
-    integer_pow iota is_finite jit le log lt max min mul ne neg not optimization_barrier
-    or pad platform_index rem reshape rev rsqrt scan select_n sign slice split sqrt squeeze
-    stack stop_gradient sub transpose while xla_metadata_value
+ELEMENTWISE = """
+    abs add add_any and atan atan2 ceil convert_element_type cos div eq exp expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round
+    rsqrt select_n sign sin sqrt square stop_gradient sub tan tanh
+""".split()  # noqa: SIM905
+
+_STRUCTURAL = """
+    broadcast_in_dim concatenate cond copy custom_jvp_call custom_vmap_call dynamic_slice
+    dynamic_update_slice iota jit optimization_barrier pad platform_index reshape rev scan
+    slice split squeeze stack transpose unstack while xla_metadata_value
 """.split()  # noqa: SIM905
 
 
@@ -38,21 +43,17 @@ def _is_inline(equation: JaxprEqn) -> bool:
         return min(map(len, shapes)) == 1
     if name.startswith("reduce_"):
         return math.prod(shapes[0]) < LIBRARY_REDUCTION
-    return name in _INLINE_OPERATIONS
+    return name in ELEMENTWISE or name in _STRUCTURAL
 
 
-def _qualifies(part: Any) -> bool:
-    if hasattr(part, "eqns"):
-        return all(
-            _is_inline(equation) and _qualifies(tuple(equation.params.values()))
-            for equation in part.eqns
-        )
-    return all(map(_qualifies, part)) if isinstance(part, tuple) else True
+def qualifies(programs: Any) -> bool:
+    """Whether a traced program, or a tuple of them, can be part of one kernel."""
+    return all(map(_is_inline, operations(programs)))
 
 
 def is_fusable(jitted: Any, *args: PyTree) -> bool:
     """Whether a jitted function of these arguments can be part of one kernel."""
-    return _qualifies(jitted.trace(*args).jaxpr)
+    return qualifies(jitted.trace(*args).jaxpr)
 
 
 def call_as_kernel(

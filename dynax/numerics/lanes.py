@@ -13,18 +13,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, PyTree, Shaped
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION, SMALL
+from dynax.numerics.fusion import ELEMENTWISE
+from dynax.numerics.programs import bind, evaluate
 
 _SHORT = 3 * SMALL
 """An axis up to this long is reduced or indexed entry by entry."""
-
-_ELEMENTWISE = """
-    abs add and convert_element_type div eq exp ge gt integer_pow is_finite le log lt max
-    min mul ne neg not or rsqrt select_n sign sqrt stop_gradient sub
-""".split()  # noqa: SIM905
 
 _REDUCTIONS = {
     "reduce_sum": (lax.reduce_sum, lax.add),
@@ -169,7 +166,7 @@ def _tuned(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
     """One operation on lanes, or None if there is no better way than `vmap`."""
     name, params = equation.primitive.name, equation.params
     shape: tuple[int, ...] = getattr(equation.outvars[0].aval, "shape", ())
-    if name in _ELEMENTWISE:
+    if name in ELEMENTWISE:
         return equation.primitive.bind(*(_in_full(x, shape, width) for x in operands), **params)
     if name in _REDUCTIONS:
         return _reduced(name, operands[0].values, params["axes"])
@@ -189,38 +186,20 @@ def _tuned(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
 
 
 def _apply(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any]:
-    name, params = equation.primitive.name, equation.params
-    if name in ("jit", "custom_jvp_call"):
-        return _evaluate(params["jaxpr" if name == "jit" else "call_jaxpr"], operands, width)
-
-    def bind(*values: Array) -> list[Array]:
-        outputs = equation.primitive.bind(*values, **params)
-        return outputs if equation.primitive.multiple_results else [outputs]
-
     if not any(map(is_lanes, operands)):
-        return bind(*operands)
-    if name == "scan" and (outputs := _scan(equation, operands, width)) is not None:
+        return bind(equation, operands)
+    is_scan = equation.primitive.name == "scan"
+    if is_scan and (outputs := _scan(equation, operands, width)) is not None:
         return outputs
     if (output := _tuned(equation, operands, width)) is not None:
         return [Lanes(output)]
     axes = [-1 if is_lanes(x) else None for x in operands]
-    return list(
-        map(Lanes, jax.vmap(bind, axes, -1)(*(x.values if is_lanes(x) else x for x in operands)))
-    )
+    values = [x.values if is_lanes(x) else x for x in operands]
+    return list(map(Lanes, jax.vmap(functools.partial(bind, equation), (axes,), -1)(values)))
 
 
 def _evaluate(program: Any, arguments: Sequence[Any], width: int) -> list[Any]:
-    jaxpr = program.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *arguments], strict=True))
-
-    def read(atoms: Sequence[Any]) -> list[Any]:
-        return [known[a] if isinstance(a, Var) else jnp.asarray(a.val, a.aval.dtype) for a in atoms]
-
-    for equation in jaxpr.eqns:
-        known.update(
-            zip(equation.outvars, _apply(equation, read(equation.invars), width), strict=True)
-        )
-    return read(jaxpr.outvars)
+    return evaluate(program, arguments, functools.partial(_apply, width=width))
 
 
 def lanewise(function: Callable[..., PyTree], width: int, *args: PyTree) -> PyTree:

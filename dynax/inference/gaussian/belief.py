@@ -84,13 +84,13 @@ def update(
     R: Float[Array, "m m"] | Float[Array, " m"],
     y: Float[Array, " m"],
     present: Bool[Array, " m"],
-    slack: float,
+    slack: float | None,
 ) -> tuple[Belief, Float[Array, ""], Reading]:
     """The belief once `y` is seen, the log-density of `y`, and what each sensor read.
 
-    `y` has its offset removed, and zeros where it is missing.
+    `y` has its offset removed, and zeros where it is missing. With no `slack`, `R` is trusted.
     """
-    noise = checked_covariance(stop_gradient(R), slack)
+    noise = stop_gradient(R) if slack is None else checked_covariance(stop_gradient(R), slack)
     spread, gain, _ = update_spread(stop_gradient(belief.spread), stop_gradient(H), noise, present)
     mean, _, log_density = update_mean(stop_gradient(belief.mean), gain, stop_gradient(y))
     if spread.flat is not None:

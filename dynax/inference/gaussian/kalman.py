@@ -10,21 +10,19 @@ import jax.numpy as jnp
 import paramax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from dynax.core.arrays import AnyArray, as_array, is_traced
-from dynax.core.data import Data, as_input_tree
+from dynax.core.arrays import AnyArray
+from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.precision import Precision
 from dynax.core.results import Moments, Summaries
 from dynax.core.system import Affine, System
-from dynax.core.time_variation import at_step, is_per_step, per_step_shapes
+from dynax.core.time_variation import at_step, per_step_shapes
+from dynax.inference.checked import CheckedMethod, check_entry  # noqa: F401
 from dynax.inference.evidence import Evidence
-from dynax.inference.failures import explain_failure
 from dynax.inference.gaussian import belief, parallel
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.derivatives import PARALLEL, SEQUENTIAL, Passes
 from dynax.inference.gaussian.filtering import Series
 from dynax.inference.gaussian.innovations import innovation_pass
-from dynax.inference.method import Method
 from dynax.inference.residuals import Residuals
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION, Equation
@@ -53,7 +51,10 @@ class KalmanState(eqx.Module, Summaries):
 def _linear(model: StateSpaceModel) -> LinearGaussian:
     model = paramax.unwrap(model)
     if not isinstance(model, LinearGaussian):
-        raise InputError(f"Kalman needs a LinearGaussian model, not a {type(model).__name__}.")
+        raise InputError(
+            f"Kalman needs a LinearGaussian model, not a {type(model).__name__}. Use dx.EKF(), "
+            "dx.UKF() or dx.EnKF(members)."
+        )
     return model
 
 
@@ -63,13 +64,6 @@ def _check_sensors(y: Array, H: Any) -> None:
         raise InputError(
             f"y has shape {y.shape}, but H has shape {shape}, so y needs {shape[0]} per step."
         )
-
-
-def check_entry(model: StateSpaceModel, step: int) -> None:
-    """Refuse a step past the last entry of a `per_step` quantity."""
-    for name, shape in per_step_shapes(model):
-        if step >= shape[0]:
-            raise InputError(f"{name} has no per_step entry for step {step}.")
 
 
 def _arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
@@ -93,20 +87,9 @@ def _one_step(
     return step, model.slack(dtype)
 
 
-def _init(model: StateSpaceModel, like: Array) -> KalmanState:
-    model = _linear(model)
-    return KalmanState(belief.start(model.prior(like.dtype), model.slack(like.dtype)), jnp.int32(0))
-
-
 @functools.cache
 def _kernel(step: Callable[..., Any], slack: float) -> Callable[..., Any]:
     return fused(functools.partial(step, slack=slack))
-
-
-def _predict(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
-    state = KalmanState(state.belief, state.step + 1)
-    transition, slack = _one_step(model, TRANSITION, state, u)
-    return KalmanState(_kernel(belief.predict, slack)(state.belief, transition), state.step)
 
 
 def _seen(before: Belief, emission: Affine, y: Array, slack: float) -> tuple[Belief, Array]:
@@ -117,21 +100,7 @@ def _seen(before: Belief, emission: Affine, y: Array, slack: float) -> tuple[Bel
     return updated, jnp.where(sound, log_density, jnp.nan)
 
 
-def _update(
-    model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
-) -> tuple[KalmanState, Float[Array, ""]]:
-    emission, slack = _one_step(model, EMISSION, state, u)
-    _check_sensors(y, emission.matrix)
-    updated, log_density = _kernel(_seen, slack)(state.belief, emission, y.astype(state.mean.dtype))
-    return KalmanState(updated, state.step), log_density
-
-
-def _observe(model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
-    seen = belief.observe(state.belief, *_one_step(model, EMISSION, state, u))
-    return Moments(seen.mean, seen.cov)
-
-
-class Kalman(Method):
+class Kalman(CheckedMethod):
     """Exact inference in a `LinearGaussian` model, and its default method.
 
     Its steps take data as the verbs do, and compute in the precision of the state, which
@@ -151,38 +120,28 @@ class Kalman(Method):
     def _passes(self) -> Passes:
         return PARALLEL if self.parallel else SEQUENTIAL
 
-    def init(self, model: StateSpaceModel) -> KalmanState:
-        """The state at the first step, before its observation."""
-        precision = Precision.of(model)
-        return precision.run(_init, model, precision.dtype.type(0))
+    def _init(self, model: StateSpaceModel, like: Array) -> KalmanState:
+        model = _linear(model)
+        first = belief.start(model.prior(like.dtype), model.slack(like.dtype))
+        return KalmanState(first, jnp.int32(0))
 
-    def predict(
-        self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
-    ) -> KalmanState:
-        """The state one step later, where the input is `u`."""
-        if any(map(is_per_step, jax.tree.leaves(model, is_per_step))) and not is_traced(state.step):
-            check_entry(model, int(state.step) + 1)
-        return Precision.of(state.mean).run(_predict, model, state, as_input_tree(u))
+    def _predict(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
+        state = KalmanState(state.belief, state.step + 1)
+        transition, slack = _one_step(model, TRANSITION, state, u)
+        return KalmanState(_kernel(belief.predict, slack)(state.belief, transition), state.step)
 
-    def update(
-        self, model: StateSpaceModel, state: KalmanState, y: Any, u: PyTree | None = None
+    def _update(
+        self, model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
     ) -> tuple[KalmanState, Float[Array, ""]]:
-        """The state once `y` is seen, and the log-density of `y` given all before it."""
-        y, u = as_array(y, "y"), as_input_tree(u)
-        if y.ndim > 1:
-            raise InputError(f"y has shape {y.shape}, but update takes one step's (m,).")
-        y = y.reshape(-1)
-        updated, log_density = Precision.of(state.mean).run(_update, model, state, y, u)
-        if not is_traced(log_density) and not abs(log_density) < float("inf"):
-            seen = jax.tree.map(lambda leaf: leaf[None], Data(y, u))
-            explain_failure(model, seen, Evidence(log_density, jnp.int32(0)), int(state.step))
-        return updated, log_density
+        emission, slack = _one_step(model, EMISSION, state, u)
+        _check_sensors(y, emission.matrix)
+        given = state.belief, emission, y.astype(state.mean.dtype)
+        updated, log_density = _kernel(_seen, slack)(*given)
+        return KalmanState(updated, state.step), log_density
 
-    def observe(
-        self, model: StateSpaceModel, state: KalmanState, u: PyTree | None = None
-    ) -> Moments:
-        """The moments of the observation at the state's step."""
-        return Precision.of(state.mean).run(_observe, model, state, as_input_tree(u))
+    def _observe(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
+        seen = belief.observe(state.belief, *_one_step(model, EMISSION, state, u))
+        return Moments(seen.mean, seen.cov)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""

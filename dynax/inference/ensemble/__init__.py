@@ -1,0 +1,1 @@
+"""The ensemble Kalman filter, for states too large to have a covariance matrix."""

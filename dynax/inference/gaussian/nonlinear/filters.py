@@ -1,0 +1,191 @@
+"""The extended and unscented Kalman filters, and their Rauch-Tung-Striebel smoothers."""
+
+import abc
+import math
+import numbers
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from dynax.core.angles import wrap
+from dynax.core.checks import check_count
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.results import Moments
+from dynax.core.system import Affine, Prior
+from dynax.inference.checked import CheckedMethod, setting_at
+from dynax.inference.evidence import Evidence
+from dynax.inference.gaussian import belief
+from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.derivatives import SEQUENTIAL
+from dynax.inference.gaussian.kalman import KalmanState
+from dynax.inference.gaussian.nonlinear import lines, rules, steps
+from dynax.inference.gaussian.nonlinear.linearised import Linearised
+from dynax.inference.gaussian.nonlinear.lines import Line
+from dynax.inference.looping import Setting, run_steps, sum_steps
+from dynax.models.base import StateSpaceModel
+from dynax.models.conditionals import Conditional, declared_angles, moments
+from dynax.numerics.algebra import dot
+
+
+def _at(name: str, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Conditional:
+    if state.belief.infinite is not None:
+        raise InputError("state has a diffuse start, which only dx.Kalman() can go on from.")
+    model, u = setting_at(model, state.step, u, state.mean.dtype)
+    return Conditional(model, name, u)
+
+
+class Linearising(CheckedMethod):
+    """A Gaussian filter for any model whose distributions have moments."""
+
+    iterations: eqx.AbstractVar[int]
+
+    def __check_init__(self) -> None:
+        check_count(self.iterations, "iterations")
+
+    @abc.abstractmethod
+    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+        """The line that stands in for `conditional`, near a belief with a triangular root."""
+
+    def _init(self, model: StateSpaceModel, like: Array) -> KalmanState:
+        model = setting_at(model, jnp.int32(0), None, like.dtype).model
+        mean, cov = moments(model.initial(), "initial", like.dtype)
+        prior = Prior(wrap(mean, declared_angles(model)[0]), cov, ())
+        return KalmanState(belief.start(prior, steps.SLACK), jnp.int32(0))
+
+    def _predict(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
+        state = KalmanState(state.belief, state.step + 1)
+        transition = _at("transition", model, state, u)
+        return KalmanState(steps.predict(self.linearise, state.belief, transition)[0], state.step)
+
+    def _update(
+        self, model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
+    ) -> tuple[KalmanState, Float[Array, ""]]:
+        given = steps.triangular(state.belief), _at("emission", model, state, u)
+        found = steps.update(self.linearise, self.iterations, *given, y.astype(state.mean.dtype))
+        return KalmanState(found.filtered, state.step), found.log_density
+
+    def _observe(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
+        emission, about = _at("emission", model, state, u), steps.triangular(state.belief)
+        seen = steps.through(about, self.linearise(emission, about), belief.observe)
+        return Moments(wrap(seen.mean, emission.angles), seen.cov)
+
+    def _advance(
+        self, predicted: Belief, y: Array, now: Setting, then: Setting
+    ) -> tuple[Belief, Array, tuple[Moments, Linearised]]:
+        emission = Conditional(now.model, "emission", now.u)
+        found = steps.update(self.linearise, self.iterations, predicted, emission, y)
+        transition = Conditional(then.model, "transition", then.u)
+        after, line = steps.predict(self.linearise, found.filtered, transition)
+        onward = Affine(line.matrix, line.cov, -dot(line.matrix, found.correction))
+        filtered = Moments(found.filtered.mean, found.filtered.cov)
+        return (
+            after,
+            found.log_density,
+            (filtered, Linearised(predicted.mean, found.sighting, onward)),
+        )
+
+    def _run(
+        self, model: StateSpaceModel, data: Data, start: Belief, part: int
+    ) -> tuple[Any, Evidence]:
+        def advance(*given: Any) -> tuple[Belief, Array, Any]:
+            after, log_density, kept = self._advance(*given)
+            return after, log_density, kept[part]
+
+        return run_steps(advance, model, data, start)[1:]
+
+    def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
+        """The sum of the log-densities of the Gaussian predictions."""
+        return sum_steps(self._advance, model, data, self._first_state(model, data).belief)
+
+    def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
+        """Each state given the observations up to its step."""
+        return self._run(model, data, self._first_state(model, data).belief, part=0)
+
+    def smooth_from(
+        self, model: StateSpaceModel, data: Data, state: KalmanState
+    ) -> tuple[Moments, Evidence]:
+        """Each state given all the observations, along the lines that the filter drew."""
+        angles = declared_angles(model)[0]
+        linearised, evidence = self._run(model, data, state.belief, part=1)
+        smoothed, _ = linearised.smooth(SEQUENTIAL, state.belief, data, angles)
+        return Moments(wrap(smoothed.mean, angles), smoothed.cov), evidence
+
+    def sample_posterior(
+        self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
+    ) -> tuple[Float[Array, "count T n"], Evidence]:
+        """Draws of the whole state path, from the smoother's Gaussian."""
+        start, angles = self._first_state(model, data).belief, declared_angles(model)[0]
+        linearised, evidence = self._run(model, data, start, part=1)
+        return linearised.sample(SEQUENTIAL, start, data, angles, key, count)[0], evidence
+
+
+class EKF(Linearising):
+    """The extended Kalman filter, with Jacobians by automatic differentiation.
+
+    With `iterations` above 1, each update is redone about its own result: the iterated
+    filter, whose mean approaches the mode of the step's posterior.
+    """
+
+    iterations: int = eqx.field(default=1, static=True, kw_only=True)
+
+    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+        """The tangent at the mean."""
+        return lines.tangent(conditional, about.mean)
+
+
+class UKF(Linearising):
+    """The unscented Kalman filter, on 2n + 1 points.
+
+    They lie `alpha * sqrt(n + kappa)` standard deviations out along the columns of the
+    lower Cholesky factor, and `beta` adds weight to the centre in covariances. With
+    `iterations` above 1, each update is redone about its own result: the iterated
+    posterior-linearisation filter.
+    """
+
+    alpha: float = eqx.field(default=1.0, static=True, kw_only=True)
+    beta: float = eqx.field(default=2.0, static=True, kw_only=True)
+    kappa: float = eqx.field(default=0.0, static=True, kw_only=True)
+    iterations: int = eqx.field(default=1, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        given = self.alpha, self.beta, self.kappa
+        if (
+            not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in given)
+            or given[0] <= 0
+        ):
+            raise InputError(f"alpha, beta and kappa must be numbers, alpha above 0, not {given}.")
+
+    @classmethod
+    def cubature(cls, *, iterations: int = 1) -> Self:
+        """The cubature filter (Arasaratnam and Haykin 2009), whose centre has no weight."""
+        return cls(beta=0.0, iterations=iterations)
+
+    @staticmethod
+    def gauss_hermite(order: int = 3, *, iterations: int = 1) -> "GaussHermite":
+        """The filter on `order ** n` points, exact for polynomials below degree `2 * order`."""
+        return GaussHermite(order, iterations)
+
+    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+        """The regression on the sigma points."""
+        rule = rules.unscented(len(about.mean), self.alpha, self.beta, self.kappa)
+        return lines.regression(rule, conditional, about)
+
+
+class GaussHermite(Linearising):
+    """The filter that `UKF.gauss_hermite` makes."""
+
+    order: int = eqx.field(static=True)
+    iterations: int = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        if check_count(self.order, "order") < 2:
+            raise InputError("order must be at least 2: one point has no spread.")
+
+    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+        """The regression on the grid."""
+        return lines.regression(
+            rules.gauss_hermite(len(about.mean), self.order), conditional, about
+        )
