@@ -4,15 +4,19 @@ PYTHON ?= python3
 VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-slow lint benchmark
 .SECONDARY:
 
 demo: $(VENV)/has-plot
 	$(BIN)/python docs/examples/nile.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/has-test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .

@@ -130,7 +130,8 @@ class NonlinearGaussian(StateSpaceModel):
         mean, size = self._value("f", x, u), self._size()
         if len(mean) != size.length:
             raise InputError(
-                f"f returned shape {mean.shape}, but must return ({size.length},), as {size.reason}."
+                f"f returned shape {mean.shape}, but must return ({size.length},), "
+                f"as {size.reason}."
             )
         return MultivariateNormal(mean, self._noise("Q", u, size), self.state_angles)
 
