@@ -33,7 +33,7 @@ from dynax.numerics.algebra import (
 from dynax.numerics.dispatch import by_platform, fused
 from dynax.numerics.fusion import call_as_kernel
 
-_LIBRARY_MERGE = 20
+_LIBRARY_MERGE = 32
 """Past this many variables, LAPACK's unpivoted reflections are worth trying first."""
 
 
@@ -75,8 +75,12 @@ def reflect(
     normal = covariance + jnp.where(pivot_load < 0, -sd, sd) * pivot_row
     normal *= jnp.where(active, 1 / (sd * (sd + lax.abs(pivot_load))), 0)
     inverse_sd = jnp.where(active, 1 / sd, 0)
+    source = jnp.where(active, covariance * inverse_sd, pivot_row)
+    if min(rows.shape) > SMALL:
+        # Otherwise XLA works these out again for every row, and cannot update in place.
+        rows, loads, normal, source = lax.optimization_barrier((rows, loads, normal, source))
     return Reflection(
-        source=jnp.where(active, covariance * inverse_sd, pivot_row),
+        source=source,
         others=drop_residue(rows - outer(loads, normal), rows, tolerance),
         vacant=pivot,
         variance=jnp.where(active, variance, 0),

@@ -9,8 +9,10 @@ also report how the old sources depend on the new ones. Smoothing and sampling r
 those links backwards, so they never invert a covariance.
 """
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +34,7 @@ from dynax.numerics.algebra import (
 )
 from dynax.numerics.dispatch import fused
 from dynax.numerics.roots import (
+    Reflection,
     covariance_root,
     decorrelate,
     merge,
@@ -40,6 +43,8 @@ from dynax.numerics.roots import (
     standard_deviations,
     without_vacancy,
 )
+
+Output = TypeVar("Output")
 
 
 class Spread(NamedTuple):
@@ -111,13 +116,20 @@ def initial_spread(prior: Prior, slack: float) -> Spread:
     return Spread(root, jnp.asarray(np.eye(len(root))[list(prior.diffuse)], root.dtype))
 
 
+def _unless_spent(flat: Array, work: Callable[[], Output], spent: Output) -> Output:
+    """`work()`, which gives `spent` once the data have fixed every flat source."""
+    # A branch would keep a batch of small models out of lanes.
+    return work() if len(flat) <= SMALL else lax.cond(jnp.any(flat != 0), work, lambda: spent)
+
+
 def predict_spread(
     spread: Spread, F: Float[Array, "n n"], noise_root: Float[Array, "n n"], *, link: bool = False
 ) -> tuple[Spread, PredictLink | None]:
     """The spread of `F x + noise`, whose root is triangular like `noise_root`."""
     n = len(F)
     rows = dot(spread.root, F.T)
-    flat = None if spread.flat is None else carry_flat(spread.flat, F)
+    if (flat := spread.flat) is not None:
+        flat = _unless_spent(flat, functools.partial(carry_flat, flat, F), flat)
     if not link:
         return Spread(merge(rows, noise_root)[0], flat), None
     root, rest = merge(beside_identity(rows), jnp.pad(noise_root, ((0, 0), (0, len(rows)))))
@@ -150,7 +162,9 @@ def _observe(
 
     # A sensor that loads on a flat source fixes that source and tells nothing about
     # its own proper noise, which stays on as a source; a spare row falls vacant instead.
-    fixed = fix_flat_source(flat, h)
+    zero = jnp.zeros_like(noise_sd)
+    spent = Reflection(flat[0], flat, jnp.int32(0), zero, zero)
+    fixed = _unless_spent(flat, lambda: fix_flat_source(flat, h), spent)
     resolves = fixed.variance > 0
     gain = jnp.where(resolves, fixed.source * fixed.inverse_sd, gain)
     untold = seen.source - seen.variance * seen.inverse_sd * gain
