@@ -7,6 +7,7 @@ import equinox as eqx
 import paramax
 from jaxtyping import PyTree
 
+from dynax.core.data import Data, as_rows
 from dynax.core.errors import InputError
 from dynax.models.base import StateSpaceModel
 
@@ -34,9 +35,18 @@ class Parametric(StateSpaceModel, paramax.AbstractUnwrappable[StateSpaceModel]):
         """The model at the current parameters."""
         return paramax.unwrap(self.built())
 
-    def started_from(self, y: Any, inputs: Any = None) -> "Parametric":
-        """The model from which to start a fit to this series. A user's own starts stand."""
+    @property
+    def has_guesses(self) -> bool:
+        """Whether some starts are yet to be guessed from the data. A user's own never are."""
+        return False
+
+    def guessed(self, data: Data) -> "Parametric":
+        """The model with those guesses made, from one concrete series."""
         return self
+
+    def started_from(self, y: Any, inputs: Any = None) -> "Parametric":
+        """The model from which a fit to this series starts."""
+        return self.guessed(as_rows(y, inputs)) if self.has_guesses else self
 
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Ask what `build` returns, if that too knows the user's words for things."""

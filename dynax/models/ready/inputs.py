@@ -88,7 +88,8 @@ def over_time_step(function: Any, dt: Any) -> Any:
 def typical_time_step(dt: Any, inputs: PyTree) -> float:
     """The median of the gaps that are not 0."""
     gaps = dt.table(inputs)[1:] if isinstance(dt, Columns) else np.asarray(dt)
-    return float(np.median(gaps[gaps > 0])) if np.any(gaps > 0) else 1.0
+    gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
+    return float(np.median(gaps)) if gaps.size else 1.0
 
 
 def check_time_steps(dt: Any, inputs: PyTree, first_step: int) -> None:

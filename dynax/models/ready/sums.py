@@ -12,7 +12,7 @@ import paramax
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, PyTree
 
-from dynax.core.data import as_rows
+from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.system import Prior
 from dynax.models.linear_gaussian import LinearGaussian
@@ -141,11 +141,14 @@ class Sum(Parametric):
         }
         return Sum.of(self.parts, self.params.get(_START, {}) | given)
 
-    def started_from(self, y: Any, inputs: Any = None) -> "Sum":
-        """This model with the starts that were left to default guessed from one series."""
-        parts, data = self.parts, as_rows(y, inputs)
-        if not any(part.to_guess for part in parts.values()):
-            return self
+    @property
+    def has_guesses(self) -> bool:
+        """Whether some part was left to its default starts."""
+        return any(part.to_guess for part in self.parts.values())
+
+    def guessed(self, data: Data) -> "Sum":
+        """Each part guesses in turn, so a second cycle looks past the first."""
+        parts = self.parts
         if data.y.shape[1] != (sensors := _sensors(parts)):
             raise InputError(f"y has shape {data.y.shape}, but the model has {sensors} series.")
         y = np.asarray(data.y, float)

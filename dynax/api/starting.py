@@ -1,0 +1,32 @@
+"""Letting a model look at the data before a fit, to choose the starts that nobody gave."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from dynax.core.data import Data
+from dynax.core.sequences import Sequences, on_host
+from dynax.learning.layout import Layout
+from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import Parametric
+
+
+def started(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
+    """The model from which to fit these data. Of many series, the longest speaks for all."""
+    if not isinstance(model, Parametric) or not model.has_guesses:
+        return model
+    series = data if isinstance(data, Data) else data.data(int(np.argmax(data.lengths)))
+    return model.guessed(on_host(series))
+
+
+def own_starts(model: StateSpaceModel, batch: Data) -> Float[np.ndarray, "series p"] | None:
+    """A starting vector for each row of a batch on the host, unless they share the model's."""
+    if not isinstance(model, Parametric) or not model.has_guesses:
+        return None
+
+    def start(row: int) -> Float[np.ndarray, " p"]:
+        steps = slice(None if batch.length is None else batch.length[row])
+        series = jax.tree.map(lambda x: x[row, steps], Data(batch.y, batch.inputs))
+        return Layout.of(model.guessed(series)).start
+
+    return np.array([start(row) for row in range(len(batch.y))])
