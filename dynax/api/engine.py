@@ -35,6 +35,7 @@ class _Form(eqx.Module):
     structure: Any = eqx.field(static=True)
     fixed: Packing = eqx.field(static=True)
     moving: Packing = eqx.field(static=True)
+    without_memo: Packing = eqx.field(static=True)
 
     def stepper(self, constants: Packed) -> Stepper:
         return eqx.combine(self.fixed.unpack(constants), self.structure.unflatten(self.leaves))
@@ -71,7 +72,12 @@ def _set_up(
     arrays, rest = eqx.partition(stepper, eqx.is_array)
     fixed, moving = Packing.of(arrays, dtype), Packing.of(first, dtype)
     leaves, structure = jax.tree.flatten(rest)
-    return _Form(tuple(leaves), structure, fixed, moving), fixed.pack(arrays), moving.pack(first)
+    without_memo = Packing.of(first._replace(memo=None), dtype)
+    return (
+        _Form(tuple(leaves), structure, fixed, moving, without_memo),
+        fixed.pack(arrays),
+        moving.pack(first),
+    )
 
 
 class Mark(NamedTuple):
@@ -97,8 +103,8 @@ class Engine:
             *as_arrays((method, model, state)), np.int32(t), dtype
         )
         self._advance, self._coast = _compiled(form, "advance"), _compiled(form, "coast")
-        self._packing, self.first = form.moving, Mark(packed, np.asarray(packed[0]))
-        self._compile_coast = self._packing.unpack((self.first.flat, packed[1])).memo is not None
+        self._packing, self.first = form.without_memo, Mark(packed, np.asarray(packed[0]))
+        self._compile_coast = form.moving != form.without_memo
 
     def step(self, mark: Mark, y: np.ndarray, u: PyTree | None) -> Mark:
         """The mark one step later. It is sound only if its `log_density` is finite."""

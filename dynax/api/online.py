@@ -21,9 +21,10 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision, to_host
 from dynax.core.results import Moments, Summaries
 from dynax.core.time_variation import per_step_shapes
+from dynax.inference.checked import check_entry
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
-from dynax.inference.gaussian.kalman import Kalman, KalmanState, check_entry
+from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 
