@@ -101,12 +101,12 @@ class Fit:
     def _by_name(self, values: np.ndarray) -> dict[str, Any]:
         return entries.by_name(self._ends.model, values, self._export)
 
-    @property
+    @functools.cached_property
     def stderr(self) -> dict[str, Any]:
         """The standard error of each of `params`: 0 if it is fixed, NaN if it has a caveat."""
         return self._by_name(self._uncertainty.stderr)
 
-    @property
+    @functools.cached_property
     def caveats(self) -> dict[str, Any]:
         """For each of `params`: "", "boundary", "not identified" or "not converged"."""
         return entries.by_name(self._ends.model, self._uncertainty.caveats, lambda x: x.copy()[()])
@@ -132,7 +132,7 @@ class Fit:
         """The name of each row and column of `cov`, such as "Q[1, 0]"."""
         return [entry.label for entry in entries.learned_entries(self._ends.model)]
 
-    @property
+    @functools.cached_property
     def cov(self) -> AnyArray:
         """The covariance of the estimates in `labels`, on their natural scale."""
         places = [entry.place for entry in entries.learned_entries(self._ends.model)]
