@@ -71,7 +71,7 @@ RACES = [
         f"EM against {peer}, {count} iterations, n={n} m={m} T={T}",
         target,
         partial(contenders, n, m, T, count),
-        tolerance=1e-5,
+        tolerance=1e-3,  # dynamax adds jitter to its solves, and drifts.
     )
     for peer, target, contenders, count, sizes in [
         ("dynamax", 3, _against_dynamax, 24, _SIZES),

@@ -97,5 +97,5 @@ def best_noise(
     # Each subtraction stops short by its own rounding, or it could leave a negative variance.
     nearly = 1 - _resolution(noise)
     excess += cross_products(bias, bias, noise) - nearly * explained
-    best = noise + nearly * excess / jnp.maximum(statistics.count, 1)
+    best = noise + nearly * excess / jnp.maximum(statistics.steps, 1)
     return (best + best.T) / 2

@@ -24,7 +24,7 @@ def cross_products(a: Float[Array, "k rows"], b: Float[Array, "k rows"], like: A
 class Statistics(NamedTuple):
     """A number of steps, the means over them, and sums of products about those means."""
 
-    count: Float[Array, ""]
+    steps: Float[Array, ""]
     z: Float[Array, " k"]
     r: Float[Array, " rows"]
     zz: Float[Array, "k k"]
@@ -55,14 +55,14 @@ class Statistics(NamedTuple):
     def _sums_about(self, z: Array, r: Array) -> tuple[Any, Any, Any]:
         z, r, rr = self.z - z, self.r - r, self.rr
         if rr is not None:
-            rr += self.count * (outer(r, r) if rr.ndim == 2 else r * r)
-        return self.zz + self.count * outer(z, z), self.rz + self.count * outer(r, z), rr
+            rr += self.steps * (outer(r, r) if rr.ndim == 2 else r * r)
+        return self.zz + self.steps * outer(z, z), self.rz + self.steps * outer(r, z), rr
 
     def pooled(self) -> "Statistics":
         """The statistics of all the steps of a stack of them."""
-        count = self.count.sum()
+        count = self.steps.sum()
         z, r = (
-            jnp.sum(self.count[:, None] * means, axis=0) / jnp.maximum(count, 1)
+            jnp.sum(self.steps[:, None] * means, axis=0) / jnp.maximum(count, 1)
             for means in (self.z, self.r)
         )
         sums = jax.vmap(Statistics._sums_about, (0, None, None))(self, z, r)
