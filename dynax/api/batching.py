@@ -25,7 +25,7 @@ from dynax.core.precision import Precision, call_compiled, to_host
 from dynax.core.sequences import Group, Sequences
 from dynax.core.time_variation import per_step_shapes, with_length
 from dynax.inference.evidence import Evidence
-from dynax.inference.failures import explain_failure
+from dynax.inference.failures import COLLAPSED, explain_failure, warn_of_collapse
 from dynax.inference.method import Method
 from dynax.inference.randomised import for_series
 from dynax.models.base import StateSpaceModel
@@ -182,6 +182,13 @@ def _explain_first_failure(
             explain_failure(model, many.data(number), jax.tree.map(itemgetter(row), found))
 
 
+def _warn_of_first_collapse(group: Group, found: Evidence) -> None:
+    rows = group.real_rows
+    for row in rows[np.asarray(found.sound_steps)[rows] <= COLLAPSED][:1]:
+        own = jax.tree.map(itemgetter(row), found)
+        warn_of_collapse(own, series=f" of series {int(group.series[row])}")
+
+
 def run_many(
     task: Task,
     batching: Batching,
@@ -197,6 +204,8 @@ def run_many(
         result, found, total = _run_group(task, batching, method, model, group, *rest)
         if found is not None and not is_traced(total) and not math.isfinite(total):
             _explain_first_failure(model, many, group, jax.tree.map(to_host, found))
+        elif found is not None and method is not None and not is_traced(total):
+            _warn_of_first_collapse(group, jax.tree.map(to_host, found))
         results.append(result)
         totals.append(total)
     return tuple(results), None if totals[0] is None else sum(totals[1:], totals[0])

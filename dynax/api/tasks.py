@@ -40,7 +40,7 @@ def _choose(
     if method is None:
         raise InputError(
             f"No method is exact for a {type(model).__name__}, so choose one as method= (in fit, "
-            "inference=): dx.EKF(), dx.UKF() or dx.EnKF(members)."
+            "inference=): dx.ParticleFilter(particles), dx.EKF(), dx.UKF() or dx.EnKF(members)."
         )
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
@@ -66,10 +66,12 @@ def log_likelihood(method: Method | None, model: StateSpaceModel, data: Data, _:
 def posterior(
     method: Method | None, model: StateSpaceModel, data: Data, _: None, verb: str
 ) -> Outcome:
-    """The `Posterior` from the method's `filter` or `smooth`."""
+    """The result of the method's `filter` or `smooth`. Bare moments become a `Posterior`."""
     method, model = _choose(method, model, len(data.y))
-    moments, found = getattr(method, verb)(model, data)
-    return Posterior(moments.mean, moments.cov, found.log_likelihood), found
+    result, found = getattr(method, verb)(model, data)
+    if hasattr(result, "log_likelihood"):
+        return result, found
+    return Posterior(result.mean, result.cov, found.log_likelihood), found
 
 
 def forecast(

@@ -23,7 +23,7 @@ from dynax.core.arrays import AnyArray, is_pandas, is_traced
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data, as_input_tree
 from dynax.core.errors import naming_series
-from dynax.core.frames.labels import Labels, on_states, with_mean
+from dynax.core.frames.labels import Labels, on_states
 from dynax.core.many_results import Posteriors, by_series, in_order
 from dynax.core.precision import Precision
 from dynax.core.results import Forecast
@@ -99,7 +99,7 @@ def _posterior(
     result, total = _run(tasks.posterior, method, model, data, mesh, verb)
     if isinstance(data, Sequences):
         return Posteriors(result, data.places, total, data.labels)
-    return with_mean(result, on_states(result.mean, Labels.of(y))) if is_pandas(y) else result
+    return result.labelled(lambda x: on_states(x, Labels.of(y))) if is_pandas(y) else result
 
 
 def filter(
@@ -150,7 +150,7 @@ def forecast(
     result = in_order(result, data.places) if isinstance(data, Sequences) else result
     _refuse_nan("The forecast", model, data, result, after_data=True)
     labels = Labels.of(y, inputs) if is_pandas(y) else None
-    return labelled_forecast(result, model, data, labels)
+    return labelled_forecast(result, model, data, labels, steps)
 
 
 def sample_posterior(
@@ -170,7 +170,9 @@ def sample_posterior(
     """
     data, count = as_series(y, inputs, mesh, model=model), check_count(num_samples, "num_samples")
     paths = _run(tasks.sample, method, model, data, mesh, count, key=check_key(key))[0]
-    return by_series(paths, data.places, time_axis=1) if isinstance(data, Sequences) else paths
+    if isinstance(data, Data):
+        return paths
+    return jax.tree.map(lambda *groups: by_series(groups, data.places, time_axis=1), *paths)
 
 
 def simulate(

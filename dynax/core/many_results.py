@@ -1,6 +1,7 @@
 """Results for each series of a `Sequences`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import equinox as eqx
@@ -8,9 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from dynax.core.arrays import AnyArray, is_traced
+from dynax.core.arrays import AnyArray, is_pandas
 from dynax.core.frames.labels import Labels, on_states
-from dynax.core.results import Posterior
 from dynax.core.sequences import Places
 from dynax.numerics.sharding import indexable
 
@@ -35,54 +35,47 @@ def by_series(groups: Sequence[AnyArray], places: Places, time_axis: int = 0) ->
 
 
 class Posteriors(eqx.Module):
-    """A `Posterior` for each series: `posts[i].mean` is `posts.mean[i]`.
+    """A result for each series, with all its fields: `posts[i].mean` is `posts.mean[i]`.
 
-    `mean`, `cov` and `std` are arrays that lead with the series if all are of one length,
-    and lists otherwise. For pandas series, `mean` and `std` are lists of DataFrames.
+    They are arrays that lead with the series if all are of one length, and lists otherwise.
+    For pandas series, those that take labels are lists of DataFrames.
     """
 
-    groups: tuple[Posterior, ...]
+    groups: tuple[Any, ...]
     places: Places
     log_likelihood: AnyArray
     """That of all the series together."""
     labels: tuple[Labels | None, ...] | None = eqx.field(static=True, repr=False, default=None)
 
-    def _labelled(self, groups: Sequence[AnyArray]) -> Any:
-        each = by_series(groups, self.places)
-        if self.labels is None or is_traced(groups):
-            return each
-        return list(map(on_states, each, self.labels))
-
     def __len__(self) -> int:
         return len(self.places.table)
 
-    def __getitem__(self, number: int) -> Posterior:
+    def __getitem__(self, number: int) -> Any:
         group, row, length = self.places.table[number].tolist()
-        post = indexable(self.groups[group])
-        mean = on_states(post.mean[row, :length], self.labels[number] if self.labels else None)
-        return Posterior(mean, post.cov[row, :length], post.log_likelihood[row])
+        post = indexable(self.groups[group]).of_series(row, length)
+        return post.labelled(lambda x: on_states(x, self.labels[number])) if self.labels else post
 
     @property
     def log_likelihoods(self) -> AnyArray:
         """Each series' own log-likelihood."""
         return in_order([group.log_likelihood for group in self.groups], self.places)
 
-    @property
-    def mean(self) -> Any:
-        """Each series' means."""
-        return self._labelled([group.mean for group in self.groups])
+    def _gathered(self, read: Callable[[Any], PyTree]) -> PyTree:
+        """Each series' share of the arrays that `read` takes from a result."""
 
-    @property
-    def cov(self) -> Any:
-        """Each series' covariances."""
-        return by_series([group.cov for group in self.groups], self.places)
+        def gather(first: Any, *groups: AnyArray) -> Any:
+            each = by_series(groups, self.places)
+            return list(map(on_states, each, self.labels or ())) if is_pandas(first) else each
 
-    @property
-    def std(self) -> Any:
-        """Each series' standard deviations."""
-        return self._labelled([group.std for group in self.groups])
+        groups = [read(group) for group in self.groups]
+        dated = [number for number, own in enumerate(self.labels or ()) if own is not None]
+        return jax.tree.map(gather, read(self[dated[0]]) if dated else groups[0], *groups)
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The lower and the upper ends of each series' central intervals."""
-        lower, upper = zip(*(group.interval(level) for group in self.groups), strict=True)
-        return self._labelled(lower), self._labelled(upper)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__dataclass_fields__:
+            raise AttributeError(name)
+        if name in self.groups[0].timeless_fields:
+            return in_order([getattr(group, name) for group in self.groups], self.places)
+        if callable(getattr(type(self.groups[0]), name, None)):
+            return lambda *args, **options: self._gathered(methodcaller(name, *args, **options))
+        return self._gathered(attrgetter(name))

@@ -3,10 +3,13 @@
 For pandas data `mean`, `std` and `interval` are DataFrames, and `cov` stays an array.
 """
 
+import dataclasses
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from dynax.core.arrays import AnyArray
@@ -68,7 +71,38 @@ class Summaries:
         return labelled_like(lower, self.mean), labelled_like(upper, self.mean)
 
 
-class Moments(eqx.Module, Summaries):
+class Stepwise(eqx.Module):
+    """A result whose arrays lead with time. Any subclass works with pandas and `Sequences`.
+
+    Its properties and methods must allow for a further leading axis, that of the series.
+    """
+
+    labelled_fields: ClassVar[tuple[str, ...]] = ("mean",)
+    """The fields that take the index of pandas data."""
+    timeless_fields: ClassVar[tuple[str, ...]] = ("log_likelihood",)
+    """The fields that are for the whole series."""
+
+    def _mapped(self, function: Callable[[Any], Any], names: Any) -> Self:
+        # Not `eqx.tree_at`, which finds a field by identity, and one array may be two fields.
+        new = object.__new__(type(self))
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            changes = field.name in names and not field.metadata.get("static")
+            object.__setattr__(new, field.name, jax.tree.map(function, value) if changes else value)
+        return new
+
+    def labelled(self, label: Callable[[AnyArray], Any]) -> Self:
+        """The result with `label` applied to each array of its `labelled_fields`."""
+        return self._mapped(label, self.labelled_fields)
+
+    def of_series(self, row: int, length: int) -> Self:
+        """One series of a result for many, without its padding."""
+        timed = {field.name for field in dataclasses.fields(self)} - set(self.timeless_fields)
+        cut = self._mapped(lambda x: x[row, :length], timed)
+        return cut._mapped(lambda x: x[row], self.timeless_fields)
+
+
+class Moments(Stepwise, Summaries):
     """A `mean` (T, n) and `cov` (T, n, n) for each step.
 
     A variance is infinite for as long as the data leave a diffuse state undetermined.

@@ -1,6 +1,7 @@
 """Finding out why a concrete result is not finite."""
 
 import math
+import warnings
 
 import jax
 import numpy as np
@@ -15,6 +16,29 @@ from dynax.core.precision import Precision
 from dynax.inference.evidence import REFUSED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
+
+COLLAPSED = -16
+"""Less the step at which a particle filter's weights first collapse, this is its `sound_steps`."""
+
+
+class CollapseWarning(RuntimeWarning):
+    """A particle filter's weight has all gone to about one particle, or to none."""
+
+
+def warn_of_collapse(evidence: Evidence, first_step: int = 0, series: str = "") -> None:
+    """Warn if concrete evidence comes from a particle filter whose weights collapsed."""
+    if (code := int(evidence.sound_steps)) > COLLAPSED:
+        return
+    if math.isfinite(evidence.log_likelihood):
+        found = "fewer than 2 effective particles are left, so the estimates are unreliable"
+    else:
+        found = "no particle could have produced y, so the log-likelihood is -inf"
+    warnings.warn(
+        f"The weights collapse at step {first_step + COLLAPSED - code}{series}: {found}. Use more "
+        "particles, a proposal=, or an emission with heavier tails.",
+        CollapseWarning,
+        stacklevel=5,
+    )
 
 
 def _check_model(
@@ -34,10 +58,14 @@ def explain_failure(
 
     Looking only once something has gone wrong keeps the checks off the fast path.
     """
-    if is_traced(evidence.log_likelihood) or math.isfinite(evidence.log_likelihood):
+    if is_traced(evidence.log_likelihood):
         return
+    if math.isfinite(evidence.log_likelihood):
+        return warn_of_collapse(evidence, first_step)
     check_observations(np.asarray(data.y), first_step)
     _check_model(model, Precision.of(data.y), data.inputs, first_step)
+    if evidence.sound_steps <= COLLAPSED:  # Zero is a fair estimate of a likelihood.
+        return warn_of_collapse(evidence, first_step)
     if evidence.sound_steps == REFUSED:
         raise InferenceError(
             f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "
@@ -54,7 +82,8 @@ def explain_failure(
         f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "
         "innovation covariance is singular there, so that the model leaves no room for noise "
         "in some observed value; or the filter has diverged, and a function of the state has "
-        f"returned NaN or a number has overflowed {data.y.dtype}."
+        f"returned NaN or a number has overflowed {data.y.dtype}; or the model rules out that "
+        "step's y, or only some of it is missing under a joint emission that is not Gaussian."
     )
 
 

@@ -1,0 +1,76 @@
+"""The density of an observation some of whose entries are missing, under any distribution."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from dynax.core.angles import wrap
+from dynax.core.checks import covariance_slack
+from dynax.core.distributions import MultivariateNormal
+from dynax.core.errors import InputError
+from dynax.numerics.algebra import dot
+from dynax.numerics.roots import checked_covariance, decorrelate
+
+
+def gaussian_log_density(
+    gaussian: MultivariateNormal, y: Float[Array, " m"], present: Bool[Array, " m"]
+) -> Float[Array, ""]:
+    """The marginal log-density of the `present` entries; NaN if they have none."""
+    mean, cov = gaussian.moments()
+    residual = wrap(jnp.where(present, y - mean, 0), gaussian.angles)
+    if cov.ndim == 2:
+        checked = checked_covariance(lax.stop_gradient(cov), covariance_slack(jnp.float32))
+        separate, cov = decorrelate(jnp.where(jnp.isnan(checked), jnp.nan, cov), present)
+        residual = dot(separate, residual)
+    variances = jnp.where(present, cov, 1)
+    constants = jnp.where(present, jnp.log(variances) + math.log(2 * math.pi), 0)
+    return -0.5 * (jnp.sum(residual * residual / variances) + jnp.sum(constants))
+
+
+def _simplest(distribution: Any) -> Any:
+    """NumPyro's Gaussian vectors as ours, and its `to_event` undone."""
+    kind = type(distribution).__name__
+    if kind == "Independent":
+        return _simplest(distribution.base_dist)
+    foreign = not isinstance(distribution, MultivariateNormal)
+    if foreign and kind.endswith("MultivariateNormal") and distribution.mean.ndim == 1:
+        return MultivariateNormal(distribution.mean, distribution.covariance_matrix)
+    return distribution
+
+
+def masked_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""]:
+    """The log-density of the entries of a flat `y` that are not NaN, with a finite gradient.
+
+    Gaussian vectors and independent entries are marginalised. Any other joint distribution
+    has no marginals to offer, and gives NaN where only some of `y` is missing.
+    """
+    distribution, present = _simplest(distribution), ~jnp.isnan(y)
+    if not hasattr(distribution, "log_prob"):
+        raise InputError(f"emission returned a {type(distribution).__name__} with no log_prob.")
+    is_gaussian = isinstance(distribution, MultivariateNormal)
+    if is_gaussian:
+        like = distribution.mean
+    elif hasattr(distribution, "sample"):
+        like = jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
+    else:
+        like = y
+    if like.size != y.size:
+        raise InputError(f"emission returned shape {like.shape}, but y has {len(y)} per step.")
+    if is_gaussian:
+        return gaussian_log_density(distribution, y, present)
+
+    y, present = y.reshape(like.shape), present.reshape(like.shape)
+    # A gap is filled with a possible value, or the gradient would be zero times NaN.
+    support = getattr(distribution, "support", None)
+    value = jnp.where(present, y, support.feasible_like(y) if support else 1).astype(y.dtype)
+    whole = not jnp.issubdtype(like.dtype, jnp.floating)
+    terms = jnp.asarray(distribution.log_prob(value.astype(like.dtype) if whole else value))
+    if whole:
+        terms = jnp.where(jnp.all(value == jnp.round(value)), terms, -jnp.inf)
+    if terms.size == y.size:
+        return jnp.sum(jnp.where(present.ravel(), terms.ravel(), 0))
+    return jnp.where(present.all(), terms.sum(), jnp.where(present.any(), jnp.nan, 0))
