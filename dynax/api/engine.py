@@ -59,7 +59,7 @@ def _compiled(form: _Form, name: str) -> Callable[..., Packed]:
 
 @eqx.filter_jit
 def _set_up(
-    method: Method, model: StateSpaceModel, state: Any, t: Array, dtype: np.dtype
+    method: Method, model: StateSpaceModel, state: Any, t: Any, dtype: np.dtype
 ) -> tuple[_Form, Packed, Packed]:
     check_state(method, model, state)
     state = cast(state, dtype)

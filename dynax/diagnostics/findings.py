@@ -114,7 +114,7 @@ def memory(sample: Sample) -> list[Finding]:
                 None if series is None else series[seen],
                 "readings",
             )
-        lags = max(1, min(sample.lags, np.count_nonzero(seen) // STEPS_PER_LAG))
+        lags = max(1, min(sample.lags, int(seen.sum()) // STEPS_PER_LAG))
         found = Correlogram.of(column[:, None], lags, series)
         p_value, row = _portmanteau(found)
         p_values.append(p_value)

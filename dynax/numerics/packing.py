@@ -53,7 +53,7 @@ class Packing(NamedTuple):
                 slots.append(None)
                 continue
             start, end = end, end + size * (2 if leaf.dtype == np.int32 else 1)
-            slots.append(Slot(start, end, leaf.shape, leaf.dtype))
+            slots.append(Slot(start, end, leaf.shape, np.dtype(leaf.dtype)))
         return cls(structure, tuple(slots), dtype)
 
     def pack(self, tree: PyTree) -> Packed:

@@ -142,6 +142,20 @@ def test_resumed_likelihoods_have_gradients_and_draws_the_smoothed_moments(x64):
     assert (np.abs(draws.var(axis=0) / post.std**2 - 1) < 4 * (2 / count) ** 0.5).all()
 
 
+def test_resuming_keeps_a_root_that_float32_could_not_square():
+    F, H, y = [[1, 1], [0, 1]], [[1, 0]], np.array([1, 2.001, 3.003, 4.002])
+    model = dx.LinearGaussian(F=F, Q=0.0, H=H, R=1e-6, P0=1e10)
+    first = dx.Online(model)
+    first.step(y[:1].astype(np.float32))
+    live = dx.Online(model, state=first.state)
+    for observation in y[1:]:
+        mean = live.step(observation)
+    design = np.stack([np.ones(4), np.arange(-3.0, 1)], axis=1)
+    assert mean.dtype == np.float32
+    np.testing.assert_allclose(mean, np.linalg.lstsq(design, y)[0], 1e-6)
+    np.testing.assert_allclose(live.cov, 1e-6 * np.linalg.inv(design.T @ design), 1e-4)
+
+
 def test_packing_holds_any_int32_in_float32():
     tree = np.array([2**31 - 1, -(2**31), -70001], np.int32), np.bool_(True), np.ones(5000, "f")
     packing = Packing.of(tree, np.dtype(np.float32))

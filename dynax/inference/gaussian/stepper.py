@@ -43,7 +43,6 @@ class Memo(NamedTuple):
 class KalmanStepper(Stepper):
     """`Kalman.predict` and `Kalman.update` in one, with no derivatives."""
 
-    model: LinearGaussian  # pyright: ignore[reportIncompatibleVariableOverride]
     fixed: FilterPass | None
     """`F`, the root of `Q`, `H` and `R`, if none of them varies."""
     slack: float = eqx.field(static=True)
@@ -92,7 +91,7 @@ class KalmanStepper(Stepper):
         self, before: Position, y: Array, u: PyTree | None
     ) -> tuple[Affine, Affine, Float[Array, " m"], Bool[Array, " m"]]:
         """The step's equations, `y` less its offset, and which of its entries are present."""
-        transition, emission = _equations(at_step(self.model, before.t + 1), u, y.dtype)
+        transition, emission = _equations(at_step(_linear(self.model), before.t + 1), u, y.dtype)
         _check_sensors(y, emission.matrix)
         series = Series.of(y[None], emission.offset)
         return transition, emission, series.y[0], series.present[0]
