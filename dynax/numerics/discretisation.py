@@ -6,6 +6,9 @@ A Taylor series covers a step short enough for it, and two steps make one twice 
 overflows when the drift is stiff or the step is long.
 """
 
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +17,16 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int
 
-from dynax.numerics.algebra import diagonal, dot, sandwich, total
+from dynax.numerics.algebra import diagonal, dot, indices, sandwich, total
+from dynax.numerics.dispatch import in_lanes_if_batched
 
-_REACH = 1 / 8
+_REACH = 1 / 2
 """The largest `|A| dt` that is left to the series."""
 
-_DOUBLINGS = 64
+_TERMS = 16
+
+_ROUND = 8
+_DOUBLINGS = _ROUND**2
 
 
 class _Step(NamedTuple):
@@ -30,20 +37,27 @@ class _Step(NamedTuple):
     b: Float[Array, " n"]
 
 
-def _short_step(A: Array, diffusion: Array, offset: Array, dt: Array) -> _Step:
-    """The series, from the last term back. Each entry gets 12 terms past its first."""
-    identity, scaled = jnp.eye(len(A), dtype=A.dtype), A * dt
+def _short_step(A: Array, norm: Array, diffusion: Array, offset: Array, dt: Array) -> _Step:
+    """The series in `norm dt`. Its matrices do not depend on `dt`, so a `vmap` shares them."""
+    identity, unit = jnp.eye(len(A), dtype=A.dtype), A / norm
 
-    def add_term(sums: tuple[Array, Array], power: Array) -> tuple[tuple[Array, Array], None]:
-        flow, spread = (dot(scaled, terms) / power for terms in sums)
-        return (identity + flow, diffusion + spread + spread.T), None
+    def next_terms(terms: tuple[Array, Array], power: Array) -> tuple[Any, tuple[Array, Array]]:
+        flow, spread = (dot(unit, term) / power for term in terms)
+        return (flow, spread + spread.T), terms
 
-    powers = jnp.arange(12 + 2 * len(A), 1, -1, dtype=A.dtype)
-    (mean_flow, mean_spread), _ = lax.scan(add_term, (identity, diffusion), powers)
-    change = dot(scaled, mean_flow)
-    return _Step(identity + change, diagonal(change), mean_spread * dt, dot(mean_flow, offset) * dt)
+    # An entry's first term may come as late as the (2n - 1)th.
+    powers = jnp.arange(2, 2 + _TERMS + 2 * len(A), dtype=A.dtype)
+    flows, spreads = lax.scan(next_terms, (identity, diffusion), powers)[1]
+    weights = jnp.stack(list(accumulate([dt] + [norm * dt] * (len(powers) - 1), jnp.multiply)))
+    changes, pushes = (jax.vmap(dot, (0, None))(flows, x) for x in (A, offset))
+    change, Q, b = (
+        jnp.tensordot(weights, terms, 1, precision=lax.Precision.HIGHEST)
+        for terms in (changes, spreads, pushes)
+    )
+    return _Step(identity + change, diagonal(change), Q, b)
 
 
+@in_lanes_if_batched
 def _doubled(step: _Step) -> _Step:
     F, change, Q, b = step
     on_diagonal = jnp.eye(len(F), dtype=bool)
@@ -72,6 +86,7 @@ def exact_step(
 ) -> tuple[Float[Array, "n n"], Float[Array, "n n"], Float[Array, " n"]]:
     """`F`, `Q` and `b`. If `A` is stable, `dt` may be inf. NaN if `dt` is negative."""
     norm = lax.stop_gradient(jnp.sum(lax.abs(A)))
+    norm = jnp.where(norm == 0, 1, norm)
     needed = jnp.ceil(jnp.log2(jnp.maximum(norm * lax.stop_gradient(dt) / _REACH, 1)))
     # A longer step is cut short, which is exact if the start is forgotten by then.
     is_cut = ~(needed <= _DOUBLINGS)
@@ -80,15 +95,19 @@ def exact_step(
     short = jnp.where(is_cut, _REACH / norm, dt * halvings)
     most = _most(count)
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def double(step: _Step, done: Array) -> tuple[_Step, None]:
-        def where_needed() -> _Step:
-            return jax.tree.map(lambda a, b: jnp.where(done < count, a, b), _doubled(step), step)
+    def double(step: _Step, done: Array) -> _Step:
+        return jax.tree.map(lambda a, b: jnp.where(done < count, a, b), _doubled(step), step)
 
-        return lax.cond(done < most, where_needed, lambda: step), None
+    def repeat(advance: Callable[[_Step, Array], _Step], step: _Step, dones: Array) -> _Step:
+        @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+        def if_needed(step: _Step, done: Array) -> tuple[_Step, None]:
+            return lax.cond(done.min() < most, advance, lambda same, _: same, step, done), None
 
-    # Reverse-mode derivatives need a loop of fixed length.
-    first = _short_step(A, diffusion, offset, short)
-    (F, _, Q, b), _ = lax.scan(double, first, jnp.arange(_DOUBLINGS, dtype=jnp.int32))
+        return lax.scan(if_needed, step, dones)[0]
+
+    # Reverse mode needs loops of fixed length. In rounds, few idle turns are taken or stored.
+    first = _short_step(A, norm, diffusion, offset, short)
+    rounds = indices(_DOUBLINGS).reshape(-1, _ROUND)
+    F, _, Q, b = repeat(partial(repeat, double), first, rounds)
     valid = (dt >= 0) & (~is_cut | jnp.all(F == 0))
     return jax.tree.map(lambda x: jnp.where(valid, x, jnp.nan), (F, (Q + Q.T) / 2, b))
