@@ -104,9 +104,9 @@ def test_identical_channels_in_single_precision_stop_with_a_reason():
     fit = dx.fit(model, jnp.asarray(y), method=EM, max_iterations=300)
     R = np.asarray(fit.params["R"], np.float64)
     assert isinstance(fit.params["R"], jax.Array) and fit.params["R"].dtype == np.float32
-    assert fit.status in ("non-finite", "decreased", "limit reached")
+    assert fit.status == "non-finite"
     assert np.isfinite(fit.history).all() and (np.diff(fit.history) >= 0).all()
-    assert np.linalg.eigvalsh(R)[0] >= 0 and np.isfinite(dx.log_likelihood(fit.model, y))
+    assert np.linalg.eigvalsh(R)[0] > 0 and np.isfinite(dx.log_likelihood(fit.model, y))
 
 
 def pair(**changes):

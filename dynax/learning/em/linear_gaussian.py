@@ -21,7 +21,7 @@ from dynax.inference.gaussian.kalman import Kalman, _arrays
 from dynax.inference.method import Method
 from dynax.learning.em.constraints import EQUATIONS, START, Constraints, quantity
 from dynax.learning.em.family import Family, refusal
-from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
+from dynax.learning.em.regression import HELD, Noise, Regression, best_noise, collapses
 from dynax.learning.em.statistics import Statistics
 from dynax.models.equations import TRANSITION, Equation
 from dynax.models.linear_gaussian import LinearGaussian
@@ -45,6 +45,10 @@ def _raw_noise(parameter: ArrayParameter, best: Noise) -> Array:
     fixed = parameter.fixed.array
     best = as_matrix(best) if fixed.ndim == 2 else diagonal(best) if best.ndim == 2 else best
     value = jnp.where(fixed, parameter.value, best if fixed.ndim else best.mean())
+    if fixed.ndim == 2:
+        value = jnp.where(
+            collapses(jnp.asarray(parameter.value, value.dtype), value), jnp.nan, value
+        )
     wrapped: Any = (positive if parameter.maker == "positive" else covariance)(value, fixed=fixed)
     return wrapped.raw
 

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax.core.parameters.backend import matmul, ratio
 from dynax.learning.em.statistics import Statistics, cross_products
 from dynax.numerics.algebra import diagonal, epsilon
-from dynax.numerics.roots import decorrelate
+from dynax.numerics.roots import decorrelate, rounding
 
 HELD = -1
 """The label of a coefficient that is not learned."""
@@ -82,6 +82,16 @@ class Regression(NamedTuple):
         if not is_tied and noise.ndim == 1:
             return jax.vmap(_least_squares)(self.regressors[None] * free[:, None], self.residuals.T)
         return self._generalised(labels, noise)
+
+
+def collapses(before: Float[Array, "n n"], after: Float[Array, "n n"]) -> Bool[Array, ""]:
+    """Whether a covariance has become singular to within rounding, and may be indefinite."""
+
+    def is_redundant(cov: Array) -> Array:
+        own = decorrelate(cov, jnp.ones(len(cov), bool))[1]
+        return own <= 2 * len(cov) * rounding(cov) * diagonal(cov)
+
+    return jnp.any(is_redundant(after) & ~is_redundant(before))
 
 
 def best_noise(
