@@ -46,7 +46,8 @@ def _airline() -> dict[str, Runner]:
 def _carbon_dioxide() -> tuple[np.ndarray, Callable[[], Any]]:
     y: Any = co2.load_pandas().data
     y, seasons = y["co2"].to_numpy(), [{"period": _WEEKS, "harmonics": 3}]
-    return y, partial(UnobservedComponents, y, "lltrend", freq_seasonal=seasons)
+    parts: dict[str, Any] = {"level": "local linear trend", "freq_seasonal": seasons}
+    return y, partial(UnobservedComponents, y, **parts)
 
 
 def _co2_fit() -> dict[str, Runner]:

@@ -184,6 +184,6 @@ def discretise(
         raise InputError("dt has a negative or missing entry.")
     arrays = unwrap((*_as_equation(drift, diffusion, offset), dt))
     steps = Precision.of(arrays).run(_steps, *arrays)
-    if not is_traced(steps) and not all(np.isfinite(x).all() for x in steps):
+    if not is_traced(steps) and not all(np.isfinite(np.asarray(x)).all() for x in steps):
         raise InputError("dt is too long for this drift: states that do not settle overflow.")
     return steps

@@ -30,7 +30,7 @@ _START = "start"
 class _Joined(eqx.Module):
     """`join` of some pieces, of which one or more are functions of `u`."""
 
-    join: Callable[[list[Array]], Array] = eqx.field(static=True)
+    join: Callable[[list[Any]], Array] = eqx.field(static=True)
     pieces: list[Any]
 
     def __call__(self, u: PyTree) -> Array:
