@@ -1,5 +1,6 @@
 """Finding the numbers that a fit has left on a bound, or that the loss does not feel."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,23 +32,24 @@ def halfway_to_bounds(x: Vectors, kinds: Int[np.ndarray, " p"]) -> Vectors:
     """The change in each raw number that about halves its distance from the nearest bound."""
     # An angle is on a bound, where its covariance is singular, if its cosine is 0.
     angle = (np.pi / 2 - x % np.pi) / 2
-    logit = np.copysign(np.log(2), x)
-    choices = {Kind.LOG: -np.log(2), Kind.LOGIT: logit, Kind.ANGLE: angle}
-    return np.select([kinds == kind for kind in choices], list(choices.values()))
+    log, logit = -math.log(2), np.copysign(math.log(2), x)
+    return angle * (kinds == Kind.ANGLE) + logit * (kinds == Kind.LOGIT) + log * (kinds == Kind.LOG)
 
 
 def _is_loose(objective: Objective, rows: Rows, x: Vectors) -> Marks:
     """Whether each number, once moved halfway to its bound, is not pulled back."""
     kinds = objective.layout.kinds
     change, loose = halfway_to_bounds(x, kinds), np.zeros(x.shape, bool)
-    row, place = np.nonzero(np.broadcast_to(kinds != Kind.LINEAR, x.shape))
+    bounded: Marks = np.broadcast_to(kinds != Kind.LINEAR, x.shape)
+    row, place = bounded.nonzero()
     if len(row):
         moved, each = x[row], np.arange(len(row))
         moved[each, place] += change[row, place]
         points = objective.evaluate(rows[row], moved)
         pull = points.gradient[each, place] * change[row, place]
         # Within rounding of its bound, a number that goes nearer may leave the model's domain.
-        touching = (kinds == Kind.LOGIT) & (np.abs(x) > -np.log(np.finfo(objective.dtype).eps) / 2)
+        farthest = -math.log(np.finfo(objective.dtype).eps) / 2
+        touching = (kinds == Kind.LOGIT) & (abs(x) > farthest)
         loose[row, place] = np.where(np.isinf(points.loss), touching[row, place], pull < _PULL)
     return loose
 
@@ -56,8 +58,6 @@ def find_held(objective: Objective, rows: Rows, x: Vectors, survey: Survey) -> H
     """The numbers of each row's minimum `x` to hold, given a `survey` around it."""
     kinds, loose = objective.layout.kinds, _is_loose(objective, rows, x)
     felt = (survey.scales > 0) & (survey.scales < LONGEST_PROBES[kinds])
-    near = np.select(
-        [kinds == Kind.LOG, kinds == Kind.LOGIT], [felt, np.abs(x) > _BY_THE_END], True
-    )
-    on_bound = loose & near
+    by_the_end = (kinds != Kind.LOGIT) | (abs(x) > _BY_THE_END)
+    on_bound = loose & by_the_end & (felt | (kinds != Kind.LOG))
     return Held(on_bound, ~on_bound & (loose | (survey.scales == 0)))

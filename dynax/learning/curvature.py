@@ -48,6 +48,12 @@ class Curvature(NamedTuple):
         return self.bend > _CERTAIN * self.error
 
     @property
+    def doubtful_rows(self) -> Rows:
+        """The rows that are worth measuring again."""
+        accurate = (self.bend > _ACCURATE * self.error) & (self.bend > _WELL_CONDITIONED)
+        return np.flatnonzero(~accurate.all(axis=1))
+
+    @property
     def newton_step(self) -> Vectors:
         """How many of each direction lead to the minimum."""
         return np.where(self.certain, -self.slope / self.bend, 0)
@@ -59,13 +65,13 @@ def _diagonal(matrices: Matrices) -> Vectors:
 
 def _principal(x: Vectors, found: Derivatives, doubt: Vectors) -> tuple[Curvature, Matrices]:
     """The curvature, and its directions in the steps. `doubt` adds to the diagonal's error."""
-    error = found.error + doubt[..., None] * np.eye(doubt.shape[1])
+    error: Matrices = found.error + doubt[..., None] * np.eye(doubt.shape[1])
     # A doubtful direction must stay small, or its eigenvector would mix with sound ones.
-    size = np.maximum(np.abs(_diagonal(found.hessian)), 10 * _ACCURATE * _diagonal(error))
-    size = np.sqrt(np.where(size > 0, size, 1))
+    size = abs(_diagonal(found.hessian)).clip(10 * _ACCURATE * _diagonal(error))
+    size = np.where(size > 0, size, 1) ** 0.5
     bend, vectors = np.linalg.eigh(found.hessian / size[:, None] / size[..., None])
-    mixes = vectors.mT / size[:, None]
-    error = np.sum((np.abs(mixes) @ error) * np.abs(mixes), axis=2)
+    mixes: Matrices = vectors.mT / size[:, None]
+    error = np.einsum("kij,kij->ki", abs(mixes) @ error, abs(mixes))
     error += doubt.shape[1] * np.finfo(np.float64).eps
     slope = (mixes @ found.gradient[..., None])[..., 0]
     return Curvature(x, mixes @ found.steps, slope, bend, error), mixes
@@ -74,8 +80,9 @@ def _principal(x: Vectors, found: Derivatives, doubt: Vectors) -> tuple[Curvatur
 def _judge(x: Vectors, found: Derivatives, doubt: Vectors) -> Curvature:
     """The curvature, allowing for how it would change on the way to the minimum."""
     rough, mixes = _principal(x, found, doubt)
-    way = np.abs(rough.newton_step[:, None] @ mixes)
-    return _principal(x, found, doubt + np.sum(np.abs(found.drift) * way, axis=2))[0]
+    change: Matrices = found.drift * (rough.newton_step[:, None] @ mixes)
+    drift = abs(change).sum(axis=2)
+    return _principal(x, found, doubt + drift)[0]
 
 
 def measure_curvature(
@@ -91,30 +98,31 @@ def measure_curvature(
     unit = float(np.finfo(objective.dtype).eps) ** 0.2
 
     def shortened(steps: Matrices, index: Rows) -> Matrices:
-        reach = np.abs(steps * (kinds != Kind.LINEAR)).max(axis=2) / _FARTHEST
-        length = np.abs(steps / scales[index, None]).max(axis=2) / (_LONGEST * unit)
-        return steps / np.maximum(1, np.maximum(reach, length))[..., None]
+        reach = abs(steps * (kinds != Kind.LINEAR)).max(axis=2) / _FARTHEST
+        length = abs(steps / scales[index, None]).max(axis=2) / (_LONGEST * unit)
+        excess = np.maximum(reach, length).clip(1)
+        return steps / excess[..., None]
 
     def measure(index: Rows, x: Vectors, steps: Matrices, last: Curvature | None) -> Curvature:
         found = differentiate(objective, rows[index], x, moving, steps)
         # A step that left the model's domain is in such doubt that the next is a tenth as long.
         doubt = np.where(found.finite, 0, 100 * unit**2)
         if last is not None:
-            expected = last.bend * _diagonal(found.steps @ np.linalg.inv(last.directions)) ** 2
-            doubt += np.abs(_diagonal(found.hessian) - expected)
+            inverse = np.linalg.inv(last.directions)
+            lengths = _diagonal(found.steps @ inverse)
+            doubt += abs(_diagonal(found.hessian) - last.bend * lengths**2)
         return _judge(x, found, doubt)
 
     index = np.arange(len(rows))
-    steps = shortened(unit * scales[..., None] * np.eye(len(moving)), index)
-    curvature = measure(index, x, steps, None)._replace(x=x.copy())
+    axes = unit * scales[..., None] * np.eye(len(moving))
+    curvature = measure(index, x, shortened(axes, index), None)._replace(x=x.copy())
     for factor in _LATER_ROUNDS:
-        accurate = curvature.bend > np.maximum(_ACCURATE * curvature.error, _WELL_CONDITIONED)
-        if not len(index := np.flatnonzero(~accurate.all(axis=1))):
+        if not len(index := curvature.doubtful_rows):
             break
         last = take(curvature, index)
         way = shortened(last.newton_step[:, None] @ last.directions, index)[:, 0]
         last.x[:, moving] = Offsets.around(last.x[:, moving], kinds).raw(way)
-        lengths = unit / np.sqrt(np.maximum(np.abs(last.bend), last.error))
+        lengths = unit / abs(last.bend).clip(last.error) ** 0.5
         steps = factor * shortened(lengths[..., None] * last.directions, index)
         put(curvature, index, measure(index, last.x, steps, last))
     return curvature

@@ -96,7 +96,7 @@ def differentiate(
     points = objective.evaluate(
         np.concatenate([rows, owners.ravel()]), np.concatenate([x, nodes.reshape(-1, x.shape[1])])
     )
-    finite = np.isfinite(points.loss[len(x) :].reshape(owners.shape)).all(axis=0)
+    finite = points.loss[len(x) :].reshape(owners.shape).max(axis=0) < np.inf
     centre, gradients = np.split(points.gradient[:, moving], [len(x)])
 
     # The nodes are where rounding put them, which in float32 is not quite where they were sent.

@@ -48,12 +48,12 @@ def with_user_fields(node: Any, fields: Fields) -> Any:
 
 def name_and_fields(value: Any) -> tuple[str, Fields]:
     """The name under which a value that has parts is saved, and those parts."""
+    if is_wrapper(value):
+        return value.maker, wrapper_fields(value)
     if type(value) in (list, tuple):
         return type(value).__name__, {str(place): item for place, item in enumerate(value)}
     if type(value) is dict and all(type(key) is str for key in value):
         return "dict", value
-    if is_wrapper(value):
-        return value.maker, wrapper_fields(value)
     if name := NAMES.get(type(value)):
         return name, TYPES[name].fields(value)
     return "user", user_fields(value)
