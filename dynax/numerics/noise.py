@@ -1,0 +1,71 @@
+"""Random numbers for loops, as elementwise code (Salmon et al. 2011).
+
+`jax.random` runs its cipher as a loop of its own on the CPU, and takes another pass of it
+to derive each step's key. Here the same cipher, Threefry, is written out so that it fuses
+with what uses it, and the step is simply part of the counter.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = np.uint32(0x1BD11BDA)
+_STREAMS = 16
+
+
+@jax.jit
+def threefry(seed: UInt32[Array, " 2"], a: UInt32[Array, "..."], b: UInt32[Array, "..."]) -> Any:
+    """Two random words for each pair of counters."""
+    keys = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
+    a, b = a + keys[0], b + keys[1]
+    for block in range(1, 6):
+        for bits in _ROTATIONS[(block - 1) % 2]:
+            a = lax.add(a, b)
+            left, right = np.uint32(bits), np.uint32(32 - bits)
+            b = lax.bitwise_or(lax.shift_left(b, left), lax.shift_right_logical(b, right))
+            b = lax.bitwise_xor(a, b)
+        a, b = a + keys[block % 3], b + (keys[(block + 1) % 3] + np.uint32(block))
+    return a, b
+
+
+class Noise(NamedTuple):
+    """The random numbers of one step. Each `stream` of them is for one use."""
+
+    seed: UInt32[Array, " 2"]
+    counter: UInt32[Array, ""]
+
+    @classmethod
+    def of(cls, key: PRNGKeyArray, step: Int[Array, ""] | int) -> "Noise":
+        """Those of `step`, which are independent of any other step's or key's."""
+        counter = jnp.asarray(step).astype(np.uint32) * np.uint32(_STREAMS)
+        return cls(jax.random.bits(key, (2,), np.uint32), counter)
+
+    def stream(self, number: int) -> "Noise":
+        """Another 15 independent sources, numbered from 1."""
+        return Noise(self.seed, self.counter + np.uint32(number))
+
+    def _words(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        places = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+        return threefry(self.seed, places, lax.broadcast(self.counter, shape))
+
+    def keys(self, count: int) -> PRNGKeyArray:
+        """JAX keys, for samplers that need them."""
+        return jax.random.wrap_key_data(jnp.stack(self._words((count,)), 1), impl="threefry2x32")
+
+    def uniform(self, shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
+        """Uniform numbers that are never 0 or 1."""
+        high, low = self._words(shape)
+        if jnp.finfo(dtype).bits < 64:
+            return ((high >> 9).astype(np.int32).astype(dtype) + 0.5) * 2.0**-23
+        high, low = (x.astype(np.int32).astype(dtype) for x in (high >> 6, low >> 6))
+        return (high + (low + 0.5) * 2.0**-26) * 2.0**-26
+
+    def normal(self, shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
+        """Standard normal numbers."""
+        return math.sqrt(2) * lax.erf_inv(2 * self.uniform(shape, dtype) - 1)
