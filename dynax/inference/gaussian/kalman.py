@@ -16,7 +16,7 @@ from dynax.core.errors import InputError
 from dynax.core.results import Moments, Summaries
 from dynax.core.system import Affine, System
 from dynax.core.time_variation import at_step, per_step_shapes
-from dynax.inference.checked import CheckedMethod, check_entry  # noqa: F401
+from dynax.inference.checked import CheckedMethod
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief, parallel
 from dynax.inference.gaussian.belief import Belief
