@@ -20,7 +20,7 @@ _WEEKS = 365.25 / 7
 
 
 def _fit(model: Any, y: np.ndarray, inputs: Any = None) -> Any:
-    return dx.fit(model.started_from(y, inputs), y, inputs=inputs, progress=False)
+    return dx.fit(model, y, inputs=inputs, progress=False)
 
 
 def _peer_fit(build: Callable[[], Any], **options: Any) -> Any:

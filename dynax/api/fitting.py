@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from dynax.api import objectives, tasks
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
 from dynax.api.fit_options import check_batch_size, check_options, with_method
+from dynax.api.starting import started
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
 from dynax.core.errors import InputError
@@ -88,6 +89,7 @@ def fit(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
     _check_fittable(model, data)
+    model = started(model, data)
     options = with_method(options, method, model, inference)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision = _precision(data)

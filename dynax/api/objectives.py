@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dynax.api.batching import Batching, total_log_likelihood
+from dynax.api.starting import own_starts
 from dynax.api.tasks import evidence
 from dynax.core.data import Data
 from dynax.core.sequences import Group, on_host
@@ -88,4 +89,5 @@ def for_each_series(
         data = data._replace(y=np.where(bad[:, None, None], np.inf, data.y))
     chunks = Chunks.for_rows(len(observations) * starts, settings[0].mesh)
     problem = Problem(_of_series, settings, model, None)
-    return _objective(problem, observations, data.y.dtype, chunks, own_data=data)
+    own = {"own_data": data, "own_starts": own_starts(model, data)}
+    return _objective(problem, observations, data.y.dtype, chunks, **own)

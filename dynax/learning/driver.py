@@ -106,6 +106,8 @@ def _search_group(
 ) -> Outcome:
     x = np.tile(starts, (len(objective.series), 1))
     objective = objective._replace(series=np.repeat(objective.series, len(starts)))
+    if objective.own_starts is not None:
+        x += objective.own_starts[objective.series] - starts[0]
     record = _search_rows(objective, x, options, watch)
     watch(record)
     return conclude(objective, record, len(starts), options.tolerance)

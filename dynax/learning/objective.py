@@ -69,6 +69,8 @@ class Objective(NamedTuple):
     """The data on the host, by series, unless the problem holds it."""
     minibatches: Minibatches | None = None
     """The data that all rows share, if it is too large for the problem to hold."""
+    own_starts: Float[np.ndarray, "series p"] | None = None
+    """Where each series starts, unless all start where the layout does."""
 
     def on(self, sample: Sample) -> "Objective":
         """The estimate of this objective from one of its minibatches."""

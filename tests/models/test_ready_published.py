@@ -10,7 +10,7 @@ import dynax as dx
 
 
 def fitted(model, y, inputs=None):
-    fit = dx.fit(model.started_from(y, inputs), y, inputs=inputs)
+    fit = dx.fit(model, y, inputs=inputs)
     assert fit.converged
     return fit
 

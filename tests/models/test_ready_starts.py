@@ -25,7 +25,7 @@ EVERYTHING = (
 
 
 def maximum(model, y):
-    fit = dx.fit(model.started_from(y), y)
+    fit = dx.fit(model, y)
     assert fit.converged
     return fit.log_likelihood
 
@@ -76,6 +76,15 @@ def test_a_cycle_reaches_the_maximum_near_the_truth(period):
     truth = dx.cycle(dx.interval(period, 2, 200), damping=dx.interval(0.95, 0, 1))
     default, informed = (maximum(dx.level() + c + dx.noise(), y) for c in (dx.cycle(), truth))
     assert_allclose(default, informed, rtol=0, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_each_of_many_series_gets_its_own_start():
+    model = dx.level() + dx.cycle() + dx.noise()
+    series = [cycle_on_a_walk(3), 1e9 * cycle_on_a_walk(40)[:390]]
+    wanted = [maximum(model, y) for y in series]
+    assert_allclose(dx.fit_each(model, series).log_likelihood, wanted, rtol=0, atol=1e-4)
+    assert_allclose(maximum(model, dx.Sequences([series[0]] * 2)), 2 * wanted[0], rtol=0, atol=1e-4)
 
 
 @pytest.mark.slow
