@@ -34,6 +34,19 @@ def threefry(seed: UInt32[Array, " 2"], a: UInt32[Array, "..."], b: UInt32[Array
     return a, b
 
 
+def _whole(words: UInt32[Array, "..."], dtype: Any) -> Float[Array, "..."]:
+    """Numbers below 2**31 as floats. Processors convert signed ones faster."""
+    return words.astype(np.int32).astype(dtype)
+
+
+def _sine(angle: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Taylor's series, which vectorises, and is exact to rounding within a quarter turn of 0."""
+    square, total = angle * angle, jnp.zeros_like(angle)
+    for k in reversed(range(11)):
+        total = (-1) ** k / math.factorial(2 * k + 1) + square * total
+    return angle * total
+
+
 class Noise(NamedTuple):
     """The random numbers of one step. Each `stream` of them is for one use."""
 
@@ -62,10 +75,12 @@ class Noise(NamedTuple):
         """Uniform numbers that are never 0 or 1."""
         high, low = self._words(shape)
         if jnp.finfo(dtype).bits < 64:
-            return ((high >> 9).astype(np.int32).astype(dtype) + 0.5) * 2.0**-23
-        high, low = (x.astype(np.int32).astype(dtype) for x in (high >> 6, low >> 6))
-        return (high + (low + 0.5) * 2.0**-26) * 2.0**-26
+            return (_whole(high >> 9, dtype) + 0.5) * 2.0**-23
+        return (_whole(high >> 6, dtype) + (_whole(low >> 6, dtype) + 0.5) * 2.0**-26) * 2.0**-26
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
-        """Standard normal numbers."""
-        return math.sqrt(2) * lax.erf_inv(2 * self.uniform(shape, dtype) - 1)
+        """Standard normal numbers (Box and Muller 1958): 39 bits of radius and 24 of angle."""
+        high, low = self._words(shape)
+        tail = (_whole(high >> 1, dtype) + (_whole(low & 255, dtype) + 0.5) * 2.0**-8) * 2.0**-31
+        angle = (_whole(low >> 8, dtype) - 2**23 + 0.5) * (math.pi * 2.0**-24)
+        return lax.sqrt(-2 * lax.log(tail)) * _sine(angle)

@@ -8,18 +8,18 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from dynax.numerics.algebra import indices
 from dynax.numerics.noise import Noise
+from dynax.numerics.running import running_max, running_sum
 
 Weights = Float[Array, " N"]
 Indices = Int[Array, " N"]
 
 
 def _shares_before(weights: Weights) -> Weights:
-    running = jnp.cumsum(weights)
+    running = running_sum(weights)
     return jnp.pad(running[:-1], (1, 0)) / running[-1]
 
 
@@ -41,7 +41,7 @@ def _stratified(weights: Weights, noise: Noise) -> Indices:
 
 def _independent_points(weights: Weights, noise: Noise, count: Int[Array, ""] | int) -> Indices:
     """Sorted uniform points are running sums of exponentials, as shares of one sum more."""
-    sums = jnp.cumsum(-jnp.log(noise.uniform((len(weights) + 1,), weights.dtype)))
+    sums = running_sum(-jnp.log(noise.uniform((len(weights) + 1,), weights.dtype)))
     return jnp.minimum(jnp.searchsorted(sums, _shares_before(weights) * sums[count]), count)
 
 
@@ -68,7 +68,7 @@ SCHEMES: dict[str, Callable[[Weights, Noise], Indices]] = {
 def ancestors_from(weights: Weights, before: Indices) -> Indices:
     """Each point's particle. One of no weight claims no point, whatever rounding has done."""
     claims = jnp.where(weights > 0, indices(len(weights)), 0)
-    return lax.cummax(jnp.zeros_like(claims).at[before].max(claims, mode="drop"))
+    return running_max(jnp.zeros_like(claims).at[before].max(claims, mode="drop"))
 
 
 def resample(scheme: str, weights: Weights, noise: Noise) -> Indices:
@@ -78,6 +78,6 @@ def resample(scheme: str, weights: Weights, noise: Noise) -> Indices:
 
 def pick(weights: Weights, noise: Noise, count: int) -> Int[Array, " count"]:
     """Independent draws of a particle, in no order."""
-    claims = lax.cummax(jnp.where(weights > 0, indices(len(weights)), 0))
+    claims = running_max(jnp.where(weights > 0, indices(len(weights)), 0))
     points = noise.uniform((count,), weights.dtype)
     return claims[jnp.searchsorted(_shares_before(weights), points) - 1]
