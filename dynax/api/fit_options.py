@@ -8,6 +8,7 @@ from dynax.api.expectations import expect
 from dynax.core.checks import check_count, check_key
 from dynax.core.errors import InputError
 from dynax.inference.method import Method
+from dynax.inference.resumed import Resumed
 from dynax.learning.driver import Options
 from dynax.learning.em.loop import Iteration
 from dynax.learning.em.method import EM, family_of
@@ -38,12 +39,25 @@ def check_options(
     )
 
 
+def _with_noise(options: Options, inference: Method | None) -> Options:
+    """The options for a method that `resamples`, whose likelihood jumps whatever its key."""
+    inference = inference.method if isinstance(inference, Resumed) else inference
+    if not getattr(inference, "resamples", False):
+        return options
+    if options.optimizer is None:
+        raise InputError(
+            f"The likelihood from {type(inference).__name__} is noisy, and L-BFGS needs an exact "
+            "one. Pass an optimizer, such as optimizer=optax.adam(1e-2)."
+        )
+    return options._replace(noisy=True)
+
+
 def with_method(
     options: Options, method: Any, model: StateSpaceModel, inference: Method | None
 ) -> Options:
     """The options of a fit by `method`, which must suit them and the model."""
     if method is None:
-        return options
+        return _with_noise(options, inference)
     if not isinstance(method, EM):
         raise InputError(
             f"method must be dx.EM(), not {method!r}. A filter goes in inference=, and an optax "

@@ -1,8 +1,10 @@
 """Learning the wrapped parameters of a model, by maximum likelihood or posterior mode."""
 
+import dataclasses
 import math
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
@@ -18,9 +20,11 @@ from dynax.core.precision import Precision
 from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
-from dynax.learning.driver import search
+from dynax.inference.randomised import with_key
+from dynax.learning.driver import Options, search
 from dynax.learning.em.method import EM
 from dynax.learning.layout import priors
+from dynax.learning.noisy_errors import NoisyMaxima
 from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
@@ -38,6 +42,21 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
 
 def _precision(data: Data | Sequences) -> Precision:
     return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
+
+
+def _keyed(inference: Method | None, key: PRNGKeyArray | None) -> Method | None:
+    """The method with its key as plain numbers, which a fit can copy to the host."""
+    return jax.tree.map(
+        lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, with_key(inference, key)
+    )
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _with_errors(fit: Fit, options: Options) -> Fit:
+    return dataclasses.replace(fit, _ends=NoisyMaxima(*fit._ends)) if options.noisy else fit
 
 
 def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Objective) -> None:
@@ -82,7 +101,7 @@ def fit(
         tolerance: The gain in log-likelihood that is not worth another step.
         restarts: How many random starts to try, besides the model's own.
         batch_size: How many series each step of `optimizer` sees. By default, all.
-        key: Draws the starts and the minibatches.
+        key: Draws the starts, the minibatches and the random numbers of `inference`.
         mesh: The devices over which to spread the series.
         progress: Whether to show a bar. By default, only in a terminal or notebook.
     """
@@ -90,7 +109,7 @@ def fit(
     data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
     _check_fittable(model, data)
     model = started(model, data)
-    options = with_method(options, method, model, inference)
+    options, inference = with_method(options, method, model, inference), _keyed(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision = _precision(data)
     with precision.scope():
@@ -104,7 +123,7 @@ def fit(
         outcome = search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(model, data, objective)
-    return as_fit(model, outcome, precision, [objective])
+    return _with_errors(as_fit(model, outcome, precision, [objective]), options)
 
 
 def fit_each(
@@ -131,10 +150,10 @@ def fit_each(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     many, starts = as_sequences(ys, inputs), 1 + options.restarts
     _check_fittable(model, many)
-    options = with_method(options, method, model, inference)
+    options, inference = with_method(options, method, model, inference), _keyed(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
         outcome = search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
-    return as_fit(model, outcome, precision, each, order)
+    return _with_errors(as_fit(model, outcome, precision, each, order), options)

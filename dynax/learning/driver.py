@@ -12,6 +12,7 @@ from dynax.learning.descent import memory_size
 from dynax.learning.em.loop import Iteration, search_by_em
 from dynax.learning.layout import priors
 from dynax.learning.lbfgs import search_by_lbfgs
+from dynax.learning.noisy import search_with_noise
 from dynax.learning.objective import Objective
 from dynax.learning.optimizers import search_by_optimizer
 from dynax.learning.progress import Watcher, watching
@@ -34,6 +35,8 @@ class Options(NamedTuple):
     key: PRNGKeyArray | None
     progress: bool | None
     em: Iteration | None = None
+    noisy: bool = False
+    """Whether the likelihood is an estimate that no fixed key makes smooth."""
 
 
 class Outcome(NamedTuple):
@@ -88,11 +91,14 @@ def _search_rows(
     if options.em is not None:
         return search_by_em(objective, options.em, x, limit, options.tolerance, watch)
     record = Record(objective, objective.evaluate(np.arange(len(x)), x), limit, watch)
+    minibatches, samples = objective.minibatches, None
+    if minibatches is not None and options.key is not None:
+        samples = minibatches.endless(generator(options.key))
     if options.optimizer is None:
         search_by_lbfgs(objective, record, options.tolerance)
-    elif objective.minibatches is not None and options.key is not None:
-        minibatches = objective.minibatches
-        samples = minibatches.endless(generator(options.key))
+    elif options.noisy:
+        search_with_noise(objective, record, limit, options.optimizer, samples)
+    elif minibatches is not None and samples is not None:
         search_by_minibatches(
             objective, record, options.tolerance, options.optimizer, samples, minibatches.per_epoch
         )

@@ -1,6 +1,6 @@
 """A particle filter's options, and the steps that they make."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import equinox as eqx
 import jax
@@ -48,6 +48,9 @@ class ParticleSteps(CheckedMethod, Randomised):
     resampling: str = eqx.field(static=True)
     threshold: float = eqx.field(static=True)
     key: PRNGKeyArray | None
+
+    resamples: ClassVar[bool] = True
+    """Tells a fit to take fresh draws at each step."""
 
     @property
     def _looks_ahead(self) -> bool:
