@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 Output = TypeVar("Output")
 
@@ -58,4 +60,10 @@ def pin(value: PyTree, expression: PyTree) -> PyTree:
 
 @pin.defjvp
 def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
-    return pin(*primals), tangents[1]
+    # JAX 0.10 drops custom rules from a scan that it has transposed, so the value must carry
+    # its next derivative by itself.
+    def joined(value: Array, expression: Array) -> Array:
+        nothing = expression - lax.stop_gradient(expression)
+        return lax.stop_gradient(value) + jnp.where(lax.is_finite(nothing), nothing, 0)
+
+    return jax.tree.map(joined, *primals), tangents[1]
