@@ -32,7 +32,7 @@ from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
 from dynax.numerics.double import is_tracing
 from dynax.numerics.pieces import in_pieces, rows_per_piece
-from dynax.numerics.sharding import map_rows, shard_rows
+from dynax.numerics.sharding import declare_mesh, map_rows, shard_rows
 
 Task = Callable[..., tasks.Outcome]
 
@@ -164,7 +164,9 @@ def _run_group(
     if not streams or len(group.series) < 2 * size:
         with precision.scope():
             placed = batching.placed(group)
-        return precision.run(_with_total, task, batching, method, model, placed, *rest)
+        outcome = precision.run(_with_total, task, batching, method, model, placed, *rest)
+        hidden = batching.mesh is not None and precision.on_host and is_tracing()
+        return declare_mesh(outcome, batching.mesh) if hidden else outcome
     alike = task is tasks.posterior and _are_alike(group.data)
     run = functools.partial(call_compiled, _on_piece, alike, task, batching, method, model)
     with precision.scope():

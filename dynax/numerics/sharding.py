@@ -88,6 +88,20 @@ def shard_rows(tree: PyTree, mesh: Mesh) -> PyTree:
     return jax.tree.map(place, tree)
 
 
+def declare_mesh(tree: PyTree, mesh: Any) -> PyTree:
+    """Traced sums and rows, marked as lying on the mesh.
+
+    A user's `jit` cannot see the mesh of float64 code that `double` hides from it.
+    """
+    mesh = _as_used(mesh)
+    if mesh.explicit_axes:
+        return tree
+    whole = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(
+        lambda x: jax.lax.with_sharding_constraint(x, _by_rows(mesh) if x.ndim else whole), tree
+    )
+
+
 def map_rows(
     function: Callable[[Any, Any], PyTree], mesh: Mesh | None, shared: PyTree, rows: PyTree
 ) -> PyTree:

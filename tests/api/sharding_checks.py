@@ -44,6 +44,10 @@ def gradients(many, mesh):
     return closed(MODEL), passed(MODEL, many)
 
 
+def jitted_on_closed_data(many, mesh):
+    return jax.jit(lambda model: dx.log_likelihood(model, many, mesh=mesh))(MODEL)
+
+
 def fits(many, mesh):
     found = dx.fit(MODEL, many, mesh=mesh), dx.fit_each(MODEL, many, mesh=mesh)
     assert all(np.all(fit.converged) for fit in found)
@@ -68,6 +72,7 @@ def numpy_data():
     many, mesh = dx.Sequences(RAGGED), jax.make_mesh((2, 2), ("a", "b"))
     compare([smoothed, other_verbs], many, mesh, 1e-9, jax.set_mesh)
     compare([gradients], many, mesh, 1e-5, jax.set_mesh)
+    compare([jitted_on_closed_data], many, mesh, 1e-5)
 
 
 def fitting():
