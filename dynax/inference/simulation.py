@@ -14,8 +14,8 @@ from dynax.core.time_variation import PerStep
 from dynax.models.base import StateSpaceModel
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.numerics.algebra import dot
-from dynax.numerics.forward import fused_scan
 from dynax.numerics.roots import covariance_root, standard_deviations
+from dynax.numerics.scan import fused_scan
 
 
 def _any_model(
@@ -42,12 +42,6 @@ def _at_each_step(function: Any, *quantities: Any) -> Array:
     return jax.vmap(function, axes)(*(getattr(q, "values", q) for q in quantities))
 
 
-def _linear_step(F: Array | None, x: Array, row: tuple[Array | None, Array]) -> tuple[Array, Array]:
-    varying, push = row
-    x = dot(varying if F is None else F, x) + push  # pyright: ignore[reportArgumentType]
-    return x, x
-
-
 def _linear(
     system: System, steps: int, start: Array | None, key: PRNGKeyArray
 ) -> tuple[Float[Array, "T n"], Float[Array, "T m"]]:
@@ -69,8 +63,13 @@ def _linear(
     first = draw(system.m0, system.P0, normals[0, :n]) if start is None else start.reshape(n)
     pushes = _at_each_step(draw, system.b, system.Q, PerStep(normals[:, :n]))[1:]
     F: Any = system.F
-    constant, varying = (None, F.values[1:]) if isinstance(F, PerStep) else (F, None)
-    later = fused_scan(_linear_step, constant, first, (varying, pushes)) if steps > 1 else pushes
+
+    def move(x: Array, row: tuple[Any, Array]) -> tuple[Array, Array]:
+        x = dot(F if row[0] is None else row[0], x) + row[1]
+        return x, x
+
+    varying = F.values[1:] if isinstance(F, PerStep) else None
+    later = fused_scan(move, first, (varying, pushes))[1] if steps > 1 else pushes
     xs = jnp.concatenate([first[None], later])
     errors = _at_each_step(draw, system.d, system.R, PerStep(normals[:, n:]))
     return xs, _at_each_step(dot, system.H, PerStep(xs)) + errors

@@ -1,11 +1,16 @@
 """Progress bars, which stay silent unless someone is watching."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from dynax.learning.record import Record
+
+# A notebook without widgets gets a text bar, and needs no telling at every import.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
 
 Watcher = Callable[[Record], None]
 

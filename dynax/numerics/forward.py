@@ -1,10 +1,7 @@
 """Running a `Recursion` forwards in time."""
 
-from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
@@ -114,27 +111,3 @@ _run = batchable(_in_full, on_cpu=_settling)
 def run_forward(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
     """The carry after the last step, and every step's output."""
     return _run(recursion, carry, steps)
-
-
-class _Unplanned(Recursion):
-    """A recursion with nothing to plan."""
-
-    step: Callable[[Any, Any, Any], tuple[Any, Any]] = eqx.field(static=True)
-    constants: PyTree
-
-    def plan(self, slow: Any, inputs: Any, earlier: None) -> tuple[Any, None]:
-        return slow, None
-
-    def apply(self, plan: None, fast: Any, inputs: Any, earlier: None) -> tuple[Any, Any]:
-        return self.step(self.constants, fast, inputs)
-
-    def gauge(self, slow: None) -> tuple[Array, Array]:
-        return jnp.zeros((1, 1), jnp.float32), jnp.zeros((1, 1), jnp.float32)
-
-
-def fused_scan(
-    step: Callable[[Any, Any, Any], tuple[Any, Any]], constants: PyTree, carry: PyTree, rows: PyTree
-) -> PyTree:
-    """The outputs of a `lax.scan` of `step(constants, carry, row)`, fused where it can be."""
-    steps = Steps(rows, jnp.ones(len(jax.tree.leaves(rows)[0]), bool))
-    return run_forward(_Unplanned(step, constants), Carry(None, carry), steps)[1]

@@ -29,12 +29,12 @@ from dynax.inference.gaussian.spread import (
     update_mean,
     update_spread,
 )
-from dynax.numerics.algebra import SMALL, diagonal, indices, total
+from dynax.numerics.algebra import SMALL, as_matrix, diagonal, indices, total
 from dynax.numerics.batches import Driver
-from dynax.numerics.dispatch import in_lanes_if_batched
+from dynax.numerics.dispatch import in_lanes_if_batched, on_each_row
 from dynax.numerics.forward import run_forward
 from dynax.numerics.recursion import Carry, Recursion, Steps
-from dynax.numerics.roots import checked_covariance, covariance_root
+from dynax.numerics.roots import checked_covariance, covariance_root, standard_deviations
 
 
 class Series(NamedTuple):
@@ -122,16 +122,15 @@ class FilterPass(Recursion):
     """The Kalman filter. `keep` says what it leaves behind at each step."""
 
     constants: Quantities
-    """Here `Q` is a root, and `R` has been checked."""
+    """Here `Q` is a root; a `Q` that varies has a `noise_root` beside it. `R` has been checked."""
     slack: float = eqx.field(static=True)
     keep: Keep = eqx.field(static=True)
 
     def matrices(self, inputs: Quantities) -> tuple[Array, Array, Array, Array]:
         """A step's `H` and `R`, and the `F` and the root of `Q` that lead out of it."""
         now = self.constants | inputs
-        R = checked_covariance(now["R"], self.slack) if "R" in inputs else now["R"]
-        F, Q, _ = transition(now)
-        return now["H"], R, F, covariance_root(Q, self.slack) if "Q" in inputs else Q
+        F, root, _ = transition(now | {"Q": now.get("noise_root", now["Q"])})
+        return now["H"], now["R"], F, as_matrix(root)
 
     def plan(self, slow: Spread, inputs: Quantities, earlier: None) -> tuple[Spread, StepPlan]:
         """Update the spread, and predict it at the next step."""
@@ -192,6 +191,17 @@ def _factored(system: System) -> tuple[Quantities, Spread, Bool[Array, ""]]:
 _factored_small = in_lanes_if_batched(_factored)
 
 
+def _factored_rows(rows: Quantities, slack: float) -> Quantities:
+    """The noise of each step. It waits on no other step, so is factored outside the loop."""
+    noise = {}
+    if "Q" in rows:
+        Q, root_of = rows["Q"], functools.partial(covariance_root, slack=slack)
+        noise["noise_root"] = standard_deviations(Q) if Q.ndim == 2 else on_each_row(root_of, Q)
+    if "R" in rows:
+        noise["R"] = on_each_row(functools.partial(checked_covariance, slack=slack), rows["R"])
+    return noise
+
+
 def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPass, Carry, Steps]:
     """The arguments with which a driver runs the forward pass."""
     constants, rows = split_by_time(system, series)
@@ -201,7 +211,8 @@ def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPas
     carry = Carry(
         spread, Progress(jnp.where(valid, system.m0, jnp.nan), Tally.start(system.m0.dtype))
     )
-    return FilterPass(constants | noise, system.slack, keep), carry, Steps(rows, _repeats(rows))
+    steps = Steps(rows | _factored_rows(rows, system.slack), _repeats(rows))
+    return FilterPass(constants | noise, system.slack, keep), carry, steps
 
 
 def predict_next(
