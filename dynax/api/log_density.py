@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from dynax.api import objectives
 from dynax.api.batching import Batching, as_series
+from dynax.api.starting import started
 from dynax.api.verbs import log_likelihood
 from dynax.core.arrays import AnyArray, as_array, is_traced
 from dynax.core.data import Data
@@ -16,7 +17,8 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.inference.method import Method
 from dynax.learning.chunks import on_device
-from dynax.learning.layout import named_parameters, with_vectors
+from dynax.learning.entries import natural_values
+from dynax.learning.layout import with_vectors
 from dynax.learning.objective import Problem
 from dynax.learning.ownership import own_copy
 from dynax.learning.positions import position_of, raw_at, with_log_prior
@@ -34,7 +36,7 @@ class LogDensity:
     """A function of one unconstrained vector, for `jit`, `grad` and `vmap`. See `log_density`."""
 
     position: Float[AnyArray, " p"]
-    """The model's own values, from which a chain can start."""
+    """The values from which `fit` would start, and a chain can."""
     _problem: Problem
     _precision: Precision
 
@@ -60,10 +62,10 @@ class LogDensity:
 
     def params(self, position: Float[AnyArray, "*draws p"]) -> dict[str, Any]:
         """The natural values at a position or at many, named as in `Fit.params`."""
-        return {name: p.value for name, p in named_parameters(self.model(position)).items()}
+        return natural_values(self.model(position))
 
     def __repr__(self) -> str:
-        return f"LogDensity(params={list(named_parameters(self._problem.model))})"
+        return f"LogDensity(params={list(self.params(self.position))})"
 
 
 def log_density(
@@ -87,6 +89,7 @@ def log_density(
     data = as_series(y, inputs, None, model=model)
     if is_traced((model, data)):
         raise InputError("Call log_density outside jit, vmap and grad. They work on its result.")
+    model = started(model, data)
     precision = Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
     with precision.scope():
         if isinstance(data, Data):

@@ -36,10 +36,12 @@ def halfway_to_bounds(x: Vectors, kinds: Int[np.ndarray, " p"]) -> Vectors:
     return angle * (kinds == Kind.ANGLE) + logit * (kinds == Kind.LOGIT) + log * (kinds == Kind.LOG)
 
 
-def _is_loose(objective: Objective, rows: Rows, x: Vectors) -> Marks:
-    """Whether each number, once moved halfway to its bound, is not pulled back."""
+def _is_loose(objective: Objective, rows: Rows, x: Vectors, scales: Vectors) -> Marks:
+    """Whether each number, once moved towards its bound, is not pulled back."""
     kinds = objective.layout.kinds
-    change, loose = halfway_to_bounds(x, kinds), np.zeros(x.shape, bool)
+    # Many standard errors away, the slope may be that of another maximum.
+    reach = np.where(scales > 0, scales, np.inf)
+    change, loose = halfway_to_bounds(x, kinds).clip(-reach, reach), np.zeros(x.shape, bool)
     bounded: Marks = np.broadcast_to(kinds != Kind.LINEAR, x.shape)
     row, place = bounded.nonzero()
     if len(row):
@@ -54,9 +56,14 @@ def _is_loose(objective: Objective, rows: Rows, x: Vectors) -> Marks:
     return loose
 
 
+def raw_scales(x: Vectors, survey: Survey) -> Vectors:
+    """About each raw number's standard error, were the others known; 0 if it is not felt."""
+    return np.abs(survey.chart.gradient(survey.chart.coordinates(x), survey.scales))
+
+
 def find_held(objective: Objective, rows: Rows, x: Vectors, survey: Survey) -> Held:
     """The numbers of each row's minimum `x` to hold, given a `survey` around it."""
-    kinds, loose = objective.layout.kinds, _is_loose(objective, rows, x)
+    kinds, loose = objective.layout.kinds, _is_loose(objective, rows, x, raw_scales(x, survey))
     felt = (survey.scales > 0) & (survey.scales < LONGEST_PROBES[kinds])
     by_the_end = (kinds != Kind.LOGIT) | (abs(x) > _BY_THE_END)
     on_bound = loose & by_the_end & (felt | (kinds != Kind.LOG))

@@ -20,6 +20,7 @@ from dynax.core.parameters.stable import Autoregression
 from dynax.learning.boundaries import Marks, halfway_to_bounds
 from dynax.learning.chart import Vectors
 from dynax.learning.layout import named_arrays, named_parameters, with_vector
+from dynax.models.ready.sums import Sum
 
 Values = Float[np.ndarray, "*batch entries"]
 
@@ -44,6 +45,17 @@ def _starts(model: PyTree) -> Int[np.ndarray, " arrays+1"]:
     return np.cumsum([0, *(math.prod(p.fixed.shape) for p in named_arrays(model).values())])
 
 
+def as_written(model: PyTree, named: dict[str, Any]) -> dict[str, Any]:
+    """Something about each parameter, in the order of a sum's parts, which JAX would sort."""
+    ranks = {part: rank for rank, part in enumerate(model.parts if isinstance(model, Sum) else ())}
+    return dict(sorted(named.items(), key=lambda x: ranks.get(x[0].split(".")[0], len(ranks))))
+
+
+def natural_values(model: PyTree) -> dict[str, Any]:
+    """The value of each wrapper, by name."""
+    return as_written(model, {name: p.value for name, p in named_parameters(model).items()})
+
+
 def _distinct(name: str, parameter: ArrayParameter, start: int) -> Iterator[Entry]:
     fixed = parameter.fixed.array
     for place, index in enumerate(np.ndindex(fixed.shape), start):
@@ -54,7 +66,7 @@ def _distinct(name: str, parameter: ArrayParameter, start: int) -> Iterator[Entr
 def distinct_entries(model: PyTree) -> dict[str, Iterator[Entry]]:
     """The entries of each wrapped array, but those above the diagonal of a covariance."""
     arrays = zip(named_arrays(model).items(), _starts(model).tolist(), strict=False)
-    return {name: _distinct(name, parameter, start) for (name, parameter), start in arrays}
+    return as_written(model, {name: _distinct(name, p, start) for (name, p), start in arrays})
 
 
 def learned_entries(model: PyTree) -> list[Entry]:
@@ -87,7 +99,8 @@ def by_name(model: PyTree, values: np.ndarray, export: Callable[[Any], Any]) -> 
         named_parameters(model),
         is_leaf=lambda node: isinstance(node, ArrayParameter),
     )
-    return {name: paramax.unwrap(replaced[name]) for name in named_parameters(model)}
+    names = as_written(model, named_parameters(model))
+    return {name: paramax.unwrap(replaced[name]) for name in names}
 
 
 def _after_each(model: PyTree, x: Vectors, change: Vectors) -> Float[np.ndarray, "k p entries"]:

@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+import paramax
 from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
@@ -17,12 +18,14 @@ from dynax.core.precision import Precision
 from dynax.learning import entries
 from dynax.learning.chunks import Rows, on_device, take
 from dynax.learning.driver import Outcome
-from dynax.learning.layout import named_parameters, with_vectors
+from dynax.learning.layout import with_vectors
 from dynax.learning.objective import Objective
 from dynax.learning.ownership import own_copy
 from dynax.learning.record import Status
 from dynax.learning.summary import Errors, Summary, summarise
 from dynax.learning.uncertainty import Maxima, Uncertainty
+from dynax.models.linear_gaussian import LinearGaussian
+from dynax.models.parametric import Parametric
 
 _MOST_IN_SUMMARY = 200
 """The summary of more numbers than this leaves out their errors, which would take long."""
@@ -83,6 +86,15 @@ class Fit:
         """Schwarz's criterion, `num_params log(observations) - 2 log_likelihood`."""
         penalty = self.num_params * np.log(np.where(self.observations, self.observations, np.nan))
         return self._export(penalty - 2 * np.asarray(self.log_likelihood))
+
+    @functools.cached_property
+    def diffuse_states(self) -> int:
+        """How many states start diffuse. Likelihoods compare only where this is the same."""
+        model = self._ends.model
+        if isinstance(model, Parametric):
+            with self._ends.precision.scope():
+                model = eqx.filter_eval_shape(paramax.unwrap, model)
+        return len(model._partition().diffuse) if isinstance(model, LinearGaussian) else 0
 
     @functools.cached_property
     def _uncertainty(self) -> Uncertainty:
@@ -188,7 +200,7 @@ def as_fit(
         ends = own_copy(ends)
     fit = Fit(
         model=export(model),
-        params={name: export(p.value) for name, p in named_parameters(model).items()},
+        params={name: export(value) for name, value in entries.natural_values(model).items()},
         log_likelihood=export(own(outcome.log_likelihood)),
         log_prior=export(own(outcome.log_prior)),
         status=plain(outcome.status),

@@ -130,6 +130,11 @@ def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[T
 def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
     if not np.ndim(fit.status) and fit.status in _ADVICE:
         yield _ADVICE[fit.status]
+    if count := fit.diffuse_states:
+        yield (
+            f"The model has {count} diffuse state{'s' * (count > 1)}. Its log-likelihood, AIC and "
+            "BIC compare only with those of models that have as many."
+        )
     if errors is None:
         yield "Standard errors are left out for so many parameters. See fit.stderr."
         return

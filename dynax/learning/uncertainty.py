@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, PyTree, Shaped
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.learning import entries
-from dynax.learning.boundaries import find_held
+from dynax.learning.boundaries import find_held, raw_scales
 from dynax.learning.chart import Vectors
 from dynax.learning.chunks import Rows, on_device, put, take
 from dynax.learning.curvature import measure_curvature
@@ -88,8 +88,7 @@ def _of_rows(
     kinds, fixed = objective.layout.kinds, entries.is_fixed(model)
     here = objective.evaluate(rows, x)
     survey = take_survey(objective, rows, here)
-    scales = np.abs(survey.chart.gradient(survey.chart.coordinates(x), survey.scales))
-    held = find_held(objective, rows, x, survey)
+    scales, held = raw_scales(x, survey), find_held(objective, rows, x, survey)
     gain = np.maximum(survey.promise, here.loss - survey.best.loss)
     moving = ~held.on_bound & ~held.unfelt & (converged | (gain < _NEAR_ENOUGH))[:, None]
 

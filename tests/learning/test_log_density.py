@@ -97,3 +97,9 @@ def test_bad_calls_are_refused():
         dx.log_density(dx.unwrap(level()), NILE)
     with pytest.raises(dx.InputError, match="y at step 1"):
         dx.log_density(with_priors(), np.where(np.arange(100) == 1, np.inf, NILE))
+
+
+def test_a_ready_made_model_starts_where_its_fit_would():
+    model = dx.level() + dx.noise()
+    one, other = (dx.log_density(model, units * NILE) for units in (1, 1e-3))
+    np.testing.assert_allclose(one.position - other.position, np.log(1e6))

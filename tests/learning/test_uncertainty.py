@@ -234,3 +234,26 @@ def test_small_variances_are_either_on_the_boundary_or_measured():
     np.testing.assert_array_equal(on_boundary, fits.params["Q"] < 1e-6)
     np.testing.assert_array_equal(on_boundary, np.isnan(fits.stderr["Q"]))
     assert np.isfinite(fits.stderr["R"]).all()
+
+
+def test_another_maximum_on_the_way_to_a_bound_is_no_boundary():
+    def build(frequency):
+        return dx.LinearGaussian(
+            F=0.0, Q=0.0, P0=0.0, H=0.0, R=1.0, d=lambda t: jnp.sin(frequency * t).reshape(1)
+        )
+
+    t = np.arange(100.0)
+    for frequency in (0.5, 0.6, 0.7, 0.8):
+        slopes, y = t * np.cos(frequency * t), np.sin(frequency * t)
+        fit = dx.fit(dx.parametric(build, frequency=dx.positive(frequency)), y, inputs=t)
+        assert fit.stderr["frequency"] == pytest.approx((slopes @ slopes) ** -0.5, rel=1e-5)
+
+
+def test_a_sum_is_reported_in_its_own_order_with_its_diffuse_states():
+    fit = dx.fit(dx.noise() + dx.level(), NILE)
+    names, summary = ["noise.variance", "level.variance"], fit.summary()
+    assert list(fit.params) == list(fit.stderr) == fit.labels == names
+    assert summary.index(names[0]) < summary.index(names[1])
+    assert fit.cov.diagonal() ** 0.5 == pytest.approx([NILE_ERRORS[x] for x in "RQ"], rel=1e-4)
+    assert fit.diffuse_states == 1
+    assert "1 diffuse state." in summary
