@@ -179,3 +179,10 @@ def test_a_model_prints_natural_values():
         variance: object
 
     assert "positive(1000.)" in repr(Model(positive(1e3)))
+
+
+@pytest.mark.parametrize("traced", ["raw", "held"])
+def test_one_field_may_be_traced_beside_numpy_ones(traced):
+    parameter = covariance(COV, fixed=CORNERS)
+    value = jax.jit(lambda x: eqx.tree_at(lambda p: getattr(p, traced), parameter, x).value)
+    np.testing.assert_allclose(value(getattr(parameter, traced)), COV, rtol=1e-5)

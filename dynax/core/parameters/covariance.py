@@ -39,10 +39,12 @@ class Covariance(ArrayParameter):
 
     def constrained(self) -> AnyArray:
         """The product of the Cholesky factor with itself."""
-        xp = namespace(self.raw)
-        raw, size = self.raw, self.shape[-1]
+        xp = namespace(self.held if is_traced(self.held) else self.raw)
+        raw, size = xp.asarray(self.raw), self.shape[-1]
         fixed = xp.broadcast_to(self.fixed.array, raw.shape)
-        held = xp.zeros_like(raw) if self.held is None else constant(self.held).astype(raw.dtype)
+        held = (
+            xp.zeros_like(raw) if self.held is None else xp.asarray(constant(self.held), raw.dtype)
+        )
         known = _diagonal(fixed)
         rows = xp.broadcast_to(xp.arange(size), known.shape)
         slack = covariance_slack(raw.dtype) * _diagonal(held)
