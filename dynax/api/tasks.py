@@ -8,13 +8,14 @@ from jaxtyping import PRNGKeyArray
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.results import Posterior
+from dynax.core.results import Moments, Posterior
 from dynax.core.time_variation import check_length
 from dynax.inference import simulation
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.kalman import Kalman
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
+from dynax.models.conditionals import declared_angles
 from dynax.models.linear_gaussian import LinearGaussian
 
 Outcome = tuple[Any, Evidence | None]
@@ -69,9 +70,11 @@ def posterior(
     """The result of the method's `filter` or `smooth`. Bare moments become a `Posterior`."""
     method, model = _choose(method, model, len(data.y))
     result, found = getattr(method, verb)(model, data)
-    if hasattr(result, "log_likelihood"):
-        return result, found
-    return Posterior(result.mean, result.cov, found.log_likelihood), found
+    if not hasattr(result, "log_likelihood"):
+        result = Posterior(result.mean, result.cov, found.log_likelihood)
+    if isinstance(result, Moments):
+        result = result.replaced(angles=declared_angles(model)[0])
+    return result, found
 
 
 def forecast(
@@ -79,7 +82,8 @@ def forecast(
 ) -> Outcome:
     """The `Forecast`."""
     method, model = _choose(method, model, len(data.y) + steps)
-    return method.forecast(model, data, steps)
+    (ahead, found), (of_states, of_y) = method.forecast(model, data, steps), declared_angles(model)
+    return ahead.replaced(angles=of_y, states=ahead.states.replaced(angles=of_states)), found
 
 
 def sample(

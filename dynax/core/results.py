@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from dynax.core.angles import Angles
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
 from dynax.core.errors import InputError
@@ -82,14 +83,26 @@ class Stepwise(eqx.Module):
     timeless_fields: ClassVar[tuple[str, ...]] = ("log_likelihood",)
     """The fields that are for the whole series."""
 
-    def _mapped(self, function: Callable[[Any], Any], names: Any) -> Self:
+    def replaced(self, **fields: Any) -> Self:
+        """The result with some fields changed."""
         # Not `eqx.tree_at`, which finds a field by identity, and one array may be two fields.
         new = object.__new__(type(self))
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            changes = field.name in names and not field.metadata.get("static")
-            object.__setattr__(new, field.name, jax.tree.map(function, value) if changes else value)
+        for name in (field.name for field in dataclasses.fields(self)):
+            object.__setattr__(new, name, fields.get(name, getattr(self, name)))
         return new
+
+    def _mapped(self, function: Callable[[Any], Any], names: Any) -> Self:
+        arrays = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.name in names and not field.metadata.get("static")
+        }
+        return self.replaced(**jax.tree.map(function, arrays))
+
+    def cut(self, index: Any) -> Self:
+        """The result with `index` applied to each array that has an axis of time."""
+        timed = {field.name for field in dataclasses.fields(self)} - set(self.timeless_fields)
+        return self._mapped(lambda x: x[index], timed)
 
     def labelled(self, label: Callable[[AnyArray], Any]) -> Self:
         """The result with `label` applied to each array of its `labelled_fields`."""
@@ -97,9 +110,7 @@ class Stepwise(eqx.Module):
 
     def of_series(self, row: int, length: int) -> Self:
         """One series of a result for many, without its padding."""
-        timed = {field.name for field in dataclasses.fields(self)} - set(self.timeless_fields)
-        cut = self._mapped(lambda x: x[row, :length], timed)
-        return cut._mapped(lambda x: x[row], self.timeless_fields)
+        return self.cut(np.s_[row, :length])._mapped(lambda x: x[row], self.timeless_fields)
 
 
 class Moments(Stepwise, Summaries):
@@ -110,6 +121,8 @@ class Moments(Stepwise, Summaries):
 
     mean: AnyArray
     cov: AnyArray
+    angles: Angles = eqx.field(static=True, default=(), kw_only=True)
+    """The positions of the entries that the model declares to be angles."""
 
 
 class Posterior(Moments):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from dynax.core.angles import Angles, wrap
 from dynax.core.arrays import as_array, is_traced
 from dynax.core.errors import InputError, naming_series
 from dynax.core.frames.labels import Labels, labelled_like
@@ -19,12 +20,15 @@ from dynax.numerics.roots import rounding
 
 
 def _at_step(
-    mean: Float[Array, " n"], cov: Float[Array, "n n"], truth: Float[Array, " n"]
+    error: Float[Array, " n"], cov: Float[Array, "n n"], size: Float[Array, " n"]
 ) -> ChiSquared:
-    """Measured in correlations, so that the rank does not depend on the states' units."""
-    known = ~jnp.isnan(truth) & ~jnp.isinf(diagonal(cov))
+    """Measured in correlations, so that the rank does not depend on the states' units.
+
+    `size` is that of the numbers whose difference is `error`, and sets its rounding.
+    """
+    known = ~jnp.isnan(error) & ~jnp.isinf(diagonal(cov))
     cov = jnp.where(known[:, None] & known[None], cov, 0)
-    error, size = (jnp.where(known, x, 0) for x in (truth - mean, jnp.abs(truth) + jnp.abs(mean)))
+    error, size = (jnp.where(known, x, 0) for x in (error, size))
     varies = diagonal(cov) != 0
     scale = jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, diagonal(cov), 1)), 0)
     variances, axes = jnp.linalg.eigh(cov * outer(scale, scale))
@@ -41,15 +45,18 @@ def _at_step(
     return ChiSquared(value, jnp.sum(spans))
 
 
-def _over_time(mean: Array, cov: Array, truth: Array) -> ChiSquared:
-    return jax.vmap(_at_step)(*cast((mean, cov, truth), mean.dtype))
+def _over_time(mean: Array, cov: Array, truth: Array, angles: Angles) -> ChiSquared:
+    mean, cov, truth = cast((mean, cov, truth), mean.dtype)
+    size = jnp.abs(truth) + jnp.abs(mean)
+    return jax.vmap(_at_step)(wrap(truth - mean, angles), cov, size)
 
 
 def nees(result: Any, states: Any) -> Any:
     """How far the true `states` (T, n) lie from those of `result`, as a `ChiSquared`.
 
     The degrees of freedom are the rank of each covariance, over the states that are neither
-    NaN in `states` nor still diffuse. For `Posteriors`, give and get a list.
+    NaN in `states` nor still diffuse. Angles that the model declares differ the short way
+    round. For `Posteriors`, give and get a list.
     """
     if isinstance(result, Posteriors):
         return _each(result, states)
@@ -62,7 +69,8 @@ def nees(result: Any, states: Any) -> Any:
         raise InputError(f"states has shape {truth.shape}, but result.mean has {mean.shape}.")
     if not is_traced(truth) and np.isinf(truth).any():
         raise InputError("states has an infinite entry. Mark an unknown one with NaN.")
-    found = Precision.of(mean).run(_over_time, mean, result.cov, truth.reshape(mean.shape))
+    cov = result.cov if is_traced(result.cov) else np.asarray(result.cov)
+    found = Precision.of(mean).run(_over_time, mean, cov, truth.reshape(mean.shape), result.angles)
     return ChiSquared(*(labelled_like(x, result.mean) for x in (found.values, found.dof)))
 
 

@@ -118,3 +118,12 @@ def test_nees_counts_the_directions_that_have_a_finite_variance():
     assert found.dof.tolist() == [2, 1, 1, 1, 1, 1]
     with pytest.raises(dx.InputError, match=r"\(5, 2\).*\(6, 2\)"):
         dx.nees(result, errors[1:])
+
+
+def test_nees_takes_declared_angles_the_short_way_round():
+    compass = dx.NonlinearGaussian(
+        f=lambda x, u: x, Q=0.01, h=lambda x, u: x, R=1.0, m0=3.1, P0=0.04, state_angles=[0]
+    )
+    y, truth, method = np.full(2, np.nan), np.full(2, 3.3 - 2 * np.pi), dx.EKF()
+    same(dx.nees(dx.filter(compass, y, method=method), truth).values, [1, 4 / 5])
+    same(dx.nees(dx.forecast(compass, y, 2, method=method), truth).values, [4 / 6, 4 / 7])
