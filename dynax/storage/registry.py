@@ -10,13 +10,16 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dynax.core.distributions import MultivariateNormal, Normal
+from dynax.core.distributions import MultivariateNormal, Normal, Poisson
 from dynax.core.parameters.free import FreeTree, free
 from dynax.core.time_variation import PerStep
+from dynax.inference.ensemble.ensemble import Ensemble
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.kalman import KalmanState
 from dynax.inference.gaussian.spread import Spread
+from dynax.inference.particle.cloud import Parents, Particles
 from dynax.models.linear_gaussian import LinearGaussian
+from dynax.models.nonlinear_gaussian import NonlinearGaussian
 from dynax.models.parametric import Parametric
 from dynax.models.ready.arima import Arima
 from dynax.models.ready.continuous import LinearSDE
@@ -27,6 +30,7 @@ from dynax.models.ready.regression import ParameterRegression, StateRegression
 from dynax.models.ready.seasonal import DummySeasonal, TrigonometricSeasonal
 from dynax.models.ready.structural import Cycle, Level, Noise, Trend
 from dynax.models.ready.sums import Sum
+from dynax.models.ready.volatility import StochasticVolatility
 from dynax.models.starts import Start
 
 Fields = dict[str, Any]
@@ -90,9 +94,15 @@ def _tree_fields(tree: FreeTree) -> Fields:
 
 TYPES: dict[str, Codec] = {
     "LinearGaussian": by_fields(LinearGaussian),
+    "NonlinearGaussian": by_fields(NonlinearGaussian),
+    "stochastic_volatility": by_fields(StochasticVolatility),
     "KalmanState": Codec(KalmanState, _state_fields, _state),
+    "Ensemble": by_fields(Ensemble),
+    "Particles": by_fields(Particles),
+    "parents": Codec(Parents, Parents._asdict, Parents),
     "Normal": by_fields(Normal),
     "MultivariateNormal": by_fields(MultivariateNormal),
+    "Poisson": by_fields(Poisson),
     "per_step": by_fields(PerStep),
     "start": by_fields(Start),
     "free_tree": Codec(FreeTree, _tree_fields, free),

@@ -1,5 +1,6 @@
 """Describing a model or a state as plain data."""
 
+import datetime
 import math
 from typing import Any
 
@@ -7,9 +8,14 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from dynax.core.arrays import is_pandas
+from dynax.core.errors import InputError
 from dynax.storage.arrays import is_array, pack_array
 from dynax.storage.registry import NAMES, TYPES, Fields, by_fields
 from dynax.storage.wrappers import is_wrapper, wrapper_fields
+
+_UNSAVED_DATA = (bytes, complex, set, frozenset, range, datetime.date, datetime.timedelta)
+"""Were these taken for code, a load would give the template's values for the saved ones."""
 
 
 def is_plain(value: Any) -> bool:
@@ -65,6 +71,11 @@ def describe(value: Any, arrays: list[np.ndarray]) -> Any:
         return value
     if is_array(value):
         return pack_array(value, arrays)
+    if is_pandas(value) or isinstance(value, _UNSAVED_DATA):
+        raise InputError(
+            f"A {type(value).__name__} holds data, but cannot be saved. Hold it as arrays, lists "
+            "or dicts."
+        )
     name, fields = name_and_fields(value)
     node: Fields = {"type": name, "name": code_name(value)} if name == "user" else {"type": name}
     return node | {"fields": {key: describe(field, arrays) for key, field in fields.items()}}

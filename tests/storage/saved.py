@@ -3,6 +3,8 @@
 import numpy as np
 
 import dynax as dx
+from dynax.inference.ensemble.ensemble import Ensemble
+from dynax.inference.particle.cloud import Parents, Particles
 
 COV = np.array([[2.0, 0.5], [0.5, 1.0]])
 
@@ -42,4 +44,18 @@ def everything():
         "sde": dx.linear_sde(-0.5, dx.positive(2.0), H=1.0, dt=0.5),
         "tree": dx.free({"a": 1.0, "b": [np.ones(2), "text"]}),
         "state": dx.Kalman().update(walk, dx.Kalman().init(walk), 3.0)[0],
+    }
+
+
+def sampled():
+    """The types of format_1_sampled.dynax, which is never rewritten either."""
+    values, log_weights, step = np.array([0.5, 1.5]), np.log([0.25, 0.75]), np.int32(3)
+    parents = Parents(values - 1, log_weights, np.True_)
+    return {
+        "volatility": dx.stochastic_volatility(),
+        "counts": dx.Poisson(2.0),
+        "ensemble": Ensemble(np.ones(1), np.array([[-1.0], [1.0]]), step),
+        "particles": Particles(
+            values, log_weights, np.arange(2, dtype=np.int32), np.float64(1.6), step, (0,), parents
+        ),
     }

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import dynax as dx
@@ -13,7 +14,7 @@ from dynax.core.parameters.base import ArrayParameter
 from dynax.models.ready.part import Part
 from dynax.storage import registry, wrappers
 from tests.learning.problems import NILE, level
-from tests.storage.saved import COV, everything
+from tests.storage.saved import COV, everything, sampled
 
 FORMAT_1 = Path(__file__).with_name("format_1.dynax")
 
@@ -42,7 +43,7 @@ def rewrite(path, change):
 
 def test_everything_comes_back_exactly(path):
     plain = [None, True, 3, "a", 0.1, -np.inf, np.float32(2), (1, ()), jnp.ones(2, jnp.bfloat16)]
-    for value in (everything(), jax.device_put(level()), plain):
+    for value in (everything(), sampled(), jax.device_put(level()), plain):
         dx.save(value, path)
         assert_identical(dx.load(path), value)
         assert_identical(dx.load(path, like=value), value)
@@ -62,6 +63,25 @@ def test_a_file_of_format_1_still_means_the_same():
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-15)
 
 
+def test_sampled_states_of_format_1_still_mean_the_same():
+    loaded = dx.load(FORMAT_1.with_name("format_1_sampled.dynax"))
+    assert jax.tree.structure(loaded) == jax.tree.structure(sampled())
+    assert dx.unwrap(loaded["volatility"]).rho == pytest.approx(0.9)
+    assert (loaded["counts"].rate, loaded["ensemble"].cov.item()) == (2, 2)
+    np.testing.assert_allclose(loaded["particles"].weights, [0.25, 0.75])
+
+
+def test_a_nonlinear_model_takes_only_its_functions_from_the_template(path):
+    def model(Q, angles):
+        fixed = {"f": jnp.add, "h": jnp.add, "R": 1.0, "m0": 0.0, "P0": 1.0}
+        return dx.NonlinearGaussian(Q=dx.positive(Q), state_angles=angles, **fixed)
+
+    dx.save(model(2.0, [0]), path)
+    assert_identical(dx.load(path, like=model(1.0, [])), model(2.0, [0]))
+    with pytest.raises(dx.InputError, match=r"At f it has add.*like="):
+        dx.load(path)
+
+
 def test_natural_values_are_enough_if_the_coordinates_are_unknown(monkeypatch):
     exact = dx.load(FORMAT_1)
     monkeypatch.setattr(wrappers, "COORDINATES", {})
@@ -77,6 +97,7 @@ def test_every_part_and_wrapper_has_a_name():
         return set().union(*map(concrete, subclasses)) if subclasses else {cls}
 
     own = {c for c in concrete(Part) | concrete(ArrayParameter) if c.__module__[:6] == "dynax."}
+    own |= {c for c in dx.StateSpaceModel.__subclasses__() if c.__module__[:6] == "dynax."}
     assert own <= {*registry.NAMES, *wrappers.COORDINATES.values()}
 
 
@@ -199,6 +220,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         (lambda path: dx.save(path, level()), r"save\(model, path\)"),
         (lambda path: dx.save(dx.fit(level(), NILE), path), r"fit\.model"),
         (lambda path: dx.save(np.array(["a"], object), path), "numbers"),
+        (lambda path: dx.save(dx.Normal(pd.Series([1.0]), 1.0), path), "Series holds data"),
         (lambda path: dx.save(level(), path.parent), "folder"),
         (lambda path: jax.jit(lambda model: dx.save(model, path))(level()), "under jit"),
     ],
