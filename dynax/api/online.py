@@ -2,7 +2,9 @@
 
 import collections
 import copy
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,8 +16,8 @@ from dynax.api import tasks
 from dynax.api.engine import Engine, Mark, as_arrays
 from dynax.api.observations import as_observation, as_step_input, blank_observation, refuse_tracing
 from dynax.api.resuming import last_state, resume, stretch
-from dynax.core.arrays import resized
-from dynax.core.checks import check_count, check_finite
+from dynax.core.arrays import AnyArray, resized
+from dynax.core.checks import check_count, check_finite, check_level
 from dynax.core.data import Data, as_data
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision, to_host
@@ -26,6 +28,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
 from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
+from dynax.inference.particle.cloud import Particles, weighted_quantiles
 from dynax.models.base import StateSpaceModel
 
 
@@ -42,6 +45,11 @@ _choose = eqx.filter_jit(tasks._choose)
 
 def _covariance(state: Any) -> Any:
     return state.cov
+
+
+@functools.cache
+def _tails(share: float) -> Callable[[Particles], Any]:
+    return lambda cloud: weighted_quantiles(cloud.points(), cloud.weights, (share, 1 - share))
 
 
 class Online(Summaries):
@@ -195,6 +203,13 @@ class Online(Summaries):
         state = self._engine.state(mark)
         return state.cov if type(state) is KalmanState else self._precision.run(_covariance, state)
 
+    def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
+        """The ends of each entry's central interval: for particles, their own quantiles."""
+        if not isinstance(state := self.state, Particles):
+            return super().interval(level)
+        lower, upper = self._precision.run(_tails((1 - check_level(level)) / 2), state)
+        return lower, upper
+
     @property
     def window(self) -> Window:
         """The last `lag + 1` steps or fewer. With them, a resumed run smooths as this one does."""
@@ -213,7 +228,7 @@ class Online(Summaries):
         y[count:] = np.nan
         data = Data(y, inputs, np.int32(count))  # pyright: ignore[reportArgumentType]
         found = self._run(tasks.posterior, state, self.steps - count, data, "smooth")[0]
-        return Moments(found.mean[:count], found.cov[:count])
+        return found.cut(slice(count))
 
 
 def _as_rows(y: np.ndarray, u: PyTree | None) -> Data:

@@ -12,13 +12,19 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.time_variation import PerStep, at_step, is_per_step
+from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.kalman import Kalman
+from dynax.inference.gaussian.nonlinear.filters import EKF, UKF
 from dynax.inference.gaussian.resuming import ResumedKalman
 from dynax.inference.method import Method
-from dynax.inference.resumed import Resumed
+from dynax.inference.particle.method import ParticleFilter
+from dynax.inference.resumed import Resumed, ResumedPasses
 from dynax.inference.stepper import check_inputs_are_read
 from dynax.models.base import StateSpaceModel
+
+_RESUMED = {Kalman: ResumedKalman} | dict.fromkeys((EKF, UKF, EnKF, ParticleFilter), ResumedPasses)
+"""Any other method is resumed by its steps, as its own passes might ignore a stored state."""
 
 
 def resume(state: Any, method: Method | None = None) -> Method:
@@ -33,7 +39,7 @@ def resume(state: Any, method: Method | None = None) -> Method:
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
     if state is None:
         return method
-    return ResumedKalman(method, state) if type(method) is Kalman else Resumed(method, state)
+    return _RESUMED.get(type(method), Resumed)(method, state)
 
 
 def stretch(model: StateSpaceModel, first: int, count: int) -> StateSpaceModel:

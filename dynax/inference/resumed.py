@@ -1,18 +1,21 @@
 """Going on from a stored state, with any method."""
 
+import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
-from dynax.core.results import Moments
+from dynax.core.results import Forecast, Moments
 from dynax.core.time_variation import at_step
 from dynax.inference.evidence import Evidence
 from dynax.inference.method import Method
+from dynax.inference.residuals import Residuals
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.windows import row
 
@@ -78,3 +81,54 @@ class Resumed(Method):
 
     def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
         return prediction_from(self.method, model, self.state, data)
+
+
+@functools.cache
+def _with_stored_start(cls: type[Method]) -> type[Method]:
+    class Started(cls):
+        stored: Any = None
+
+        def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
+            return prediction_from(self, model, self.stored, data)
+
+    return Started
+
+
+class ResumedPasses(Resumed):
+    """`Resumed` with the method's own passes and results, all of which start at `_first_state`."""
+
+    @property
+    def _passes(self) -> Method:
+        started = object.__new__(_with_stored_start(type(self.method)))
+        for field in dataclasses.fields(self.method):
+            object.__setattr__(started, field.name, getattr(self.method, field.name))
+        object.__setattr__(started, "stored", self.state)
+        return started
+
+    def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
+        """That of `method`."""
+        return self._passes.evidence(model, data)
+
+    def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
+        """That of `method`."""
+        return self._passes.filter(model, data)
+
+    def innovations(
+        self, model: StateSpaceModel, data: Data, covariances: bool
+    ) -> tuple[Residuals, Evidence]:
+        """That of `method`."""
+        return self._passes.innovations(model, data, covariances)
+
+    def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
+        """That of `method`."""
+        return self._passes.predict_next(model, data)
+
+    def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
+        """That of `method`."""
+        return self._passes.forecast(model, data, steps)
+
+    def sample_posterior(
+        self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
+    ) -> tuple[Float[Array, "count T n"], Evidence]:
+        """That of `method`."""
+        return self._passes.sample_posterior(model, data, key, count)

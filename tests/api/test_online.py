@@ -160,3 +160,14 @@ def test_packing_holds_any_int32_in_float32():
     tree = np.array([2**31 - 1, -(2**31), -70001], np.int32), np.bool_(True), np.ones(5000, "f")
     packing = Packing.of(tree, np.dtype(np.float32))
     np.testing.assert_equal(packing.unpack(jax.device_get(jax.jit(packing.pack)(tree))), tree)
+
+
+@pytest.mark.slow
+def test_a_resumed_particle_filter_keeps_its_quantiles():
+    model, y = dx.stochastic_volatility(), Y[:12, 0]
+    method = dx.ParticleFilter(200, key=jax.random.key(0))
+    live, whole = dx.Online(model, method=method), dx.filter(model, y, method=method)
+    live.extend(y[:8])
+    assert_close(live.interval(), tuple(end[7] for end in whole.interval()))
+    rest = dx.filter(model, y[8:], method=dx.resume(live.state, method))
+    assert_close(rest.interval(), tuple(end[8:] for end in whole.interval()))
