@@ -1,5 +1,7 @@
 """The numbers that a fit learns, as one vector, and the way back to a model."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,8 +20,8 @@ from dynax.core.time_variation import PerStep
 from dynax.models.parametric import Parametric
 from dynax.models.starts import Start
 
-_UNNAMED_FIELDS = ((PerStep, "values"), (Start, "rest"), (Parametric, "params"))
-"""Fields of containers that users never spell out, and so are left out of names."""
+_HOLDERS = {PerStep: "values", Start: "rest", Parametric: "params"}
+"""Containers, with the field of each that users never spell out, and that names leave out."""
 
 _NOTHING_TO_LEARN = """\
 The model has nothing to learn. fit learns the values that are wrapped and not fixed:
@@ -29,19 +31,22 @@ The model has nothing to learn. fit learns the values that are wrapped and not f
 The wrappers are dx.free, dx.positive, dx.interval, dx.covariance, dx.simplex and dx.stable."""
 
 
+def _is_landmark(node: PyTree) -> bool:
+    return isinstance(node, (Parameter, paramax.NonTrainable, *_HOLDERS))
+
+
 def _walk(node: PyTree, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Parameter]]:
     """Every parameter with its dotted name, each before those nested in it."""
-    if isinstance(node, paramax.NonTrainable):
-        return
     if isinstance(node, Parameter):
         yield ".".join(path), node
-    for keys, child in jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node):
-        if keys:
-            key = jax.tree_util.keystr(keys, simple=True)
-            hidden = isinstance(node, Parameter) or any(
-                isinstance(node, cls) and key == field for cls, field in _UNNAMED_FIELDS
-            )
-            yield from _walk(child, path if hidden else (*path, key))
+    if isinstance(node, ArrayParameter | paramax.NonTrainable):
+        return
+    unnamed = [field for cls, field in _HOLDERS.items() if isinstance(node, cls)]
+    for keys, child in jax.tree.leaves_with_path(node, lambda x: x is not node and _is_landmark(x)):
+        if keys and _is_landmark(child):
+            names = [jax.tree_util.keystr((key,), simple=True) for key in keys]
+            hidden = isinstance(node, Parameter) or names[0] in unnamed
+            yield from _walk(child, (*path, *names[hidden:]))
 
 
 def named_parameters(model: PyTree) -> dict[str, Parameter]:
@@ -63,8 +68,35 @@ def priors(model: PyTree) -> dict[str, Parameter]:
     return {name: node for name, node in _walk(model) if node.prior is not None}
 
 
-def _learned(parameter: ArrayParameter) -> Int[np.ndarray, " k"]:
-    return np.flatnonzero(parameter.kinds() != Kind.UNUSED)
+class _Slot(NamedTuple):
+    """A wrapped array's share of the vector."""
+
+    name: str
+    leaf: int
+    """Which leaf of the model holds its raw numbers."""
+    shape: tuple[int, ...]
+    learned: Int[np.ndarray, " k"]
+    """Which of those, once flattened, are in the vector."""
+    span: slice
+    kinds: Int[np.ndarray, " k"]
+    signed_by: Int[np.ndarray, "2 k"]
+
+
+@functools.lru_cache(maxsize=64)
+def _slots(structure: Any) -> tuple[_Slot, ...]:
+    """Those of any model of this structure. Finding them costs as much as a short search."""
+    slots, count = [], 0
+    numbered = structure.unflatten(range(structure.num_leaves))
+    for name, parameter in named_arrays(numbered).items():
+        kinds = parameter.kinds()
+        learned = np.flatnonzero(kinds != Kind.UNUSED)
+        places = np.full(kinds.shape, -1)
+        places.flat[learned] = count + np.arange(len(learned))
+        signed_by = parameter.signed_by(places).reshape(2, -1)[:, learned]
+        span, leaf = slice(count, count + len(learned)), int(parameter.raw)
+        slots.append(_Slot(name, leaf, kinds.shape, learned, span, kinds.flat[learned], signed_by))
+        count = span.stop
+    return tuple(slots)
 
 
 class Layout(NamedTuple):
@@ -80,53 +112,68 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, model: PyTree) -> "Layout":
         """The layout of a model, which must have something to learn."""
-        parts, count = [], 0
-        for owner, (name, parameter) in enumerate(named_arrays(model).items()):
-            if parameter.shape != parameter.fixed.shape:
-                raise InputError(f"{name} is a stack of parameters, but a fit starts from one.")
-            learned = _learned(parameter)
-            places = np.full(parameter.shape, -1)
-            places.flat[learned] = count + np.arange(len(learned))
-            start, kinds = np.asarray(parameter.raw, np.float64), parameter.kinds()
-            signed_by = parameter.signed_by(places).reshape(2, -1)
-            fields = start.ravel(), kinds.ravel(), np.full(start.size, owner), signed_by
-            parts.append([field[..., learned] for field in fields])
-            count += len(learned)
-        if not count:
+        leaves, structure = jax.tree.flatten(model)
+        slots = _slots(structure)
+        for slot in slots:
+            if np.shape(leaves[slot.leaf]) != slot.shape:
+                raise InputError(
+                    f"{slot.name} is a stack of parameters, but a fit starts from one."
+                )
+        counts = [len(slot.learned) for slot in slots]
+        if not sum(counts):
             raise InputError(_NOTHING_TO_LEARN)
-        return cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+        return cls(
+            np.concatenate([np.ravel(leaves[s.leaf])[s.learned] for s in slots], dtype=np.float64),
+            np.concatenate([slot.kinds for slot in slots]),
+            np.repeat(np.arange(len(slots)), counts),
+            np.concatenate([slot.signed_by for slot in slots], axis=1),
+        )
+
+
+def vector_of(model: PyTree, stack: PyTree = None) -> Float[AnyArray, "*batch p"]:
+    """The learned numbers of `model`, or of a `stack` of it in which some lead with a batch."""
+    arrays = named_arrays(model if stack is None else stack)
+    xp, pieces = namespace(*(p.raw for p in arrays.values())), []
+    for slot in _slots(jax.tree.structure(model)):
+        raw = arrays[slot.name].raw
+        pieces.append(raw.reshape(*raw.shape[: raw.ndim - len(slot.shape)], -1)[..., slot.learned])
+    batch = np.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
+    return xp.concatenate([xp.broadcast_to(x, batch + x.shape[-1:]) for x in pieces], axis=-1)
+
+
+def _piece(slot: _Slot, vector: Float[AnyArray, "*batch p"]) -> AnyArray:
+    piece, is_whole = vector[..., slot.span], len(slot.learned) == math.prod(slot.shape)
+    return piece.reshape(vector.shape[:-1] + slot.shape) if is_whole else piece
 
 
 def split(model: PyTree, vector: Float[AnyArray, "*batch p"]) -> dict[str, AnyArray]:
     """The vector's piece for each wrapped array, in the array's shape if all is learned."""
-    pieces, start = {}, 0
-    for name, parameter in named_arrays(model).items():
-        count = len(_learned(parameter))
-        shape = parameter.fixed.shape if count == parameter.fixed.array.size else (count,)
-        pieces[name] = vector[..., start : start + count].reshape(vector.shape[:-1] + shape)
-        start += count
-    return pieces
+    return {slot.name: _piece(slot, vector) for slot in _slots(jax.tree.structure(model))}
 
 
 def join(model: PyTree, pieces: dict[str, AnyArray]) -> Float[AnyArray, " p"]:
     """The vector that `split` made `pieces` of."""
-    return namespace(pieces).concatenate([pieces[name].ravel() for name in named_arrays(model)])
+    slots = _slots(jax.tree.structure(model))
+    return namespace(pieces).concatenate([pieces[slot.name].ravel() for slot in slots])
 
 
-def _raw_from(parameter: ArrayParameter, piece: AnyArray, batch: tuple[int, ...]) -> AnyArray:
-    xp, shape = namespace(piece), parameter.fixed.shape
-    learned = parameter.kinds().ravel() != Kind.UNUSED
-    if learned.all():
+def _raw_from(slot: _Slot, vector: Float[AnyArray, "*batch p"]) -> AnyArray:
+    """The raw numbers, with zeros for those that are not learned."""
+    xp, batch, piece = namespace(vector), vector.shape[:-1], _piece(slot, vector)
+    sources = np.zeros(math.prod(slot.shape), int)
+    sources[slot.learned] = 1 + np.arange(len(slot.learned))
+    if sources.all():
         return piece
     padded = xp.concatenate([xp.zeros((*batch, 1), piece.dtype), piece], axis=-1)
-    return padded[..., np.cumsum(learned) * learned].reshape(batch + shape)
+    return padded[..., sources].reshape(batch + slot.shape)
 
 
 def with_vector(model: PyTree, vector: Float[AnyArray, "*batch p"]) -> PyTree:
     """`model` with its learned numbers taken from `vector`."""
-    pairs = zip(named_arrays(model).values(), split(model, vector).values(), strict=True)
-    raws = [_raw_from(parameter, piece, vector.shape[:-1]) for parameter, piece in pairs]
-    return eqx.tree_at(lambda tree: [p.raw for p in named_arrays(tree).values()], model, raws)
+    leaves, structure = jax.tree.flatten(model)
+    for slot in _slots(structure):
+        leaves[slot.leaf] = _raw_from(slot, vector)
+    return structure.unflatten(leaves)
 
 
 def with_vectors(model: PyTree, vectors: Float[AnyArray, "*batch p"]) -> PyTree:

@@ -18,7 +18,7 @@ from dynax.learning.chart import Vectors
 from dynax.learning.chunks import Rows, take
 from dynax.learning.em.extrapolation import Extrapolation
 from dynax.learning.em.family import Family
-from dynax.learning.layout import join, log_prior, named_arrays, with_vector
+from dynax.learning.layout import log_prior, vector_of, with_vector
 from dynax.learning.objective import Objective, Points, Problem
 from dynax.learning.progress import Watcher
 from dynax.learning.record import Record, Status
@@ -40,11 +40,6 @@ class Iteration(NamedTuple):
     accelerate: bool
 
 
-def _as_vector(model: PyTree) -> Float[Array, " p"]:
-    learned = {n: p.raw.ravel()[np.flatnonzero(p.kinds())] for n, p in named_arrays(model).items()}
-    return join(model, learned)
-
-
 def _iterate(
     iteration: Iteration, problem: Problem, count: Int[Array, ""], own_data: PyTree, x: Array
 ) -> Float[Array, "run 1+p"]:
@@ -54,7 +49,7 @@ def _iterate(
     def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         model = with_vector(problem.model, state[0])
         statistics, log_likelihood = iteration.expect(family, problem.settings, model, data)
-        after = _as_vector(family.maximise(model, statistics)).astype(x.dtype)
+        after = vector_of(family.maximise(model, statistics)).astype(x.dtype)
         loss = jnp.asarray(-log_likelihood - log_prior(model), x.dtype)
         return after, put(state[1], index, jnp.concatenate([loss[None], after]))
 
