@@ -17,7 +17,7 @@ from dynax.core.results import Moments, Posterior
 from dynax.core.system import Affine
 from dynax.core.time_variation import at_step
 from dynax.models.base import StateSpaceModel
-from dynax.models.parametric import Parametric
+from dynax.models.parametric import Parametric, named_inputs
 from dynax.models.quantities import evaluate
 from dynax.models.ready.sums import Sum
 from dynax.numerics.algebra import indices, sandwich
@@ -94,7 +94,11 @@ def components(model: StateSpaceModel, result: Any, inputs: Any = None) -> dict[
     """
     states = getattr(result, "states", result)
     if not isinstance(states, Moments) or np.ndim(states.mean) != 2:
-        raise InputError("result must be what filter, smooth or forecast returns for one series.")
+        raise InputError(
+            "result must be what filter, smooth or forecast returns for one series. Of many, "
+            "pass one posterior as result[i], or forecast one series."
+        )
+    inputs = named_inputs(model, inputs)
     mean = as_array(states.mean, "result.mean")
     steps, size = mean.shape
     cov = as_array(states.cov, "result.cov").reshape(steps, size, size)

@@ -6,7 +6,7 @@ from jaxtyping import Float
 
 from dynax.core.data import Data
 from dynax.core.sequences import Sequences, on_host
-from dynax.learning.layout import Layout
+from dynax.learning.layout import vector_of
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import Parametric
 
@@ -24,9 +24,8 @@ def own_starts(model: StateSpaceModel, batch: Data) -> Float[np.ndarray, "series
     if not isinstance(model, Parametric) or not model.has_guesses:
         return None
 
-    def start(row: int) -> Float[np.ndarray, " p"]:
+    def series(row: int) -> Data:
         steps = slice(None if batch.length is None else batch.length[row])
-        series = jax.tree.map(lambda x: x[row, steps], Data(batch.y, batch.inputs))
-        return Layout.of(model.guessed(series)).start
+        return jax.tree.map(lambda x: x[row, steps], Data(batch.y, batch.inputs))
 
-    return np.array([start(row) for row in range(len(batch.y))])
+    return np.asarray(vector_of(model, model.guessed([*map(series, range(len(batch.y)))])))

@@ -96,6 +96,14 @@ class TestAtIrregularTimes:
             dx.log_likelihood(model, self.y, inputs=gaps)
 
 
+def test_a_traced_drift_that_lets_a_state_wander_asks_for_diffuse():
+    def build(drag):
+        return dx.linear_sde([[0, 1], [0, -drag]], [0, 1], H=[1, 0]) + dx.noise(0.3)
+
+    with jax.enable_x64(True), pytest.raises(dx.InputError, match=r"States \[0\] wander.*diffuse="):
+        dx.parametric(build, drag=dx.positive(0.5)).check_values()
+
+
 @pytest.mark.slow
 def test_a_rate_is_learned_as_the_autoregression_that_it_implies():
     y = dx.simulate(dx.arima((1, 0, 0), ar=0.8, variance=1.0), 200, key=jax.random.key(0))[1]

@@ -155,6 +155,21 @@ def test_states_come_in_the_order_of_the_sum():
     assert_allclose(dx.unwrap(jax.tree.map(np.copy, model)).Q, [1, 2, 3])
 
 
+def test_components_follow_the_order_of_the_sum_and_not_of_the_alphabet():
+    model = dx.trend(1, 2, name="z") + dx.noise(4) + dx.level(3, name="a")
+    states = dx.Moments(np.array([[1.0, 2, 3]]), np.diag([4.0, 5, 6])[None])
+    found = [(k, x.mean.item(), x.cov.item()) for k, x in dx.components(model, states).items()]
+    assert found == [("z", 1, 4), ("z.slope", 2, 5), ("a", 3, 6)]
+
+
+def test_components_read_a_frames_columns_by_name():
+    frame = pd.DataFrame({"b": [10.0], "town": ["Ely"], "a": [1], "unread": [np.nan]})
+    model, states = dx.regression(["a", "b"]), dx.Moments(np.array([[2.0, 3]]), np.eye(2)[None])
+    assert dx.components(model, states, frame)["regression"].mean.item() == 32
+    with pytest.raises(dx.InputError, match=r"lacks the columns \['b'\]"):
+        dx.components(model, states, frame[["a"]])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -11,6 +11,9 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
 
 import dynax as dx
+from dynax.api.starting import own_starts
+from dynax.core.data import Data
+from dynax.learning.layout import Layout
 
 EVERYTHING = (
     dx.trend()
@@ -48,11 +51,24 @@ def test_guessed_variances_scale_with_the_data(exponent):
             assert_allclose(getattr(scaled[name], field).value, wanted, rtol=1e-9)
 
 
-@pytest.mark.parametrize("y", [[3.0], [3.0] * 9, [0.0] * 9, [np.nan] * 9, [1.0, np.inf, 2.0, 0.0]])
+@pytest.mark.parametrize(
+    "y", [[3.0], [3.0] * 9, [0.0] * 9, [np.nan] * 9, [1.0, np.inf, 2.0, 0.0], [1e200, 0, 3e200, 1]]
+)
 def test_guesses_are_finite_on_any_series(y):
     inputs = dict.fromkeys(["price", "gap"], np.zeros(len(y)))
     models = EVERYTHING.started_from(y, inputs), dx.dynamic_factors(2, 2).started_from(np.c_[y, y])
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(models))
+
+
+@pytest.mark.parametrize(("model", "sensors"), [(EVERYTHING, 1), (dx.dynamic_factors(3, 2), 3)])
+def test_a_batch_starts_where_each_of_its_series_would(model, sensors):
+    rng, lengths = np.random.default_rng(0), np.array([40, 25])
+    y, inputs = rng.normal(size=(2, 40, sensors)), {"price": rng.normal(size=(2, 40))}
+    inputs["gap"] = rng.uniform(size=(2, 40))
+    found = own_starts(model, Data(y, inputs, lengths))
+    for row, length in enumerate(lengths):
+        own = model.started_from(y[row, :length], {k: u[row, :length] for k, u in inputs.items()})
+        assert_allclose(found[row], Layout.of(own).start)
 
 
 def test_only_starts_that_nobody_gave_are_guessed():

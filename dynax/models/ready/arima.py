@@ -20,7 +20,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from dynax.core.errors import InputError
-from dynax.core.parameters import free, invertible, positive, stable
+from dynax.core.parameters import free, invertible, stable
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import (
     as_parameter,
@@ -110,10 +110,10 @@ class Arima(Part):
         for lag in [1] * self.differences + [self.period] * self.seasonal_differences:
             changes = changes[lag:] - changes[:-lag]
         mean = typical_value(changes)
-        variance = typical_square(changes - mean, clues.variance())
-        return {"mean": free(mean), "variance": positive(variance)}
+        variance = typical_square(changes - mean, clues.variance)
+        return {"mean": mean, "variance": variance}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """The peaks that undoing the differences makes."""
         harmonics = range(1, self.period // 2 + 1) if self.seasonal_differences else ()
         lines = [clues.resonance(self.period / harmonic) for harmonic in harmonics]

@@ -3,7 +3,10 @@
 Each scales with the data, so the same search runs in any units.
 """
 
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, PyTree
@@ -15,38 +18,39 @@ _WHITTLE_ROUNDS = 30
 
 
 def typical_square(values: Float[np.ndarray, " k"], fallback: float = 1.0) -> float:
-    """The mean square of the values that are not missing, unless that is 0."""
+    """The mean square of the values that are not missing, unless that is 0 or overflows."""
     values = values[np.isfinite(values)]
-    return float(np.mean(values**2)) if values.any() else fallback
+    square = float(values @ values) / max(len(values), 1)
+    return square if 0 < square < np.inf else fallback
 
 
 def typical_value(values: Float[np.ndarray, " k"]) -> float:
     """The mean of the values that are not missing, or 0."""
     values = values[np.isfinite(values)]
-    return float(values.mean()) if values.size else 0.0
+    return float(np.sum(values / max(len(values), 1)))
 
 
-class Clues(NamedTuple):
+@dataclasses.dataclass
+class Clues:
     """A series, in which NaN is missing, and its inputs."""
 
     y: Float[np.ndarray, "T m"]
     inputs: PyTree | None
-    others: tuple[Any, ...] = ()
-    """The model's other parts."""
+    parts: dict[str, Any]
+    found: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """The guesses of the parts that have had their turn."""
 
-    def variances(self) -> Float[np.ndarray, " m"]:
-        """For each series, half the mean square of its changes: its variance, if it is noise."""
-        observed = [column[np.isfinite(column)] for column in self.y.T]
-        return np.array([typical_square(np.diff(x), typical_square(x)) / 2 for x in observed])
-
+    @functools.cached_property
     def variance(self) -> float:
-        """One such variance for all the series."""
-        return float(np.exp(np.log(self.variances()).mean()))
+        """Half the mean square of the changes, as for noise. Of many series, the geometric mean."""
+        observed = [column[np.isfinite(column)] for column in self.y.T]
+        squares = [typical_square(x[1:] - x[:-1], 0) or typical_square(x) for x in observed]
+        return math.exp(sum(map(math.log, squares)) / len(squares)) / 2
 
-    def resonance(self, period: float, damping: float = 1.0) -> Spectrum:
+    def resonance(self, period: Any, damping: Any = 1.0) -> Spectrum:
         """The spectrum of a cycle at the Fourier frequencies, as sharp as the length can show."""
         angles = 2 * np.pi * np.fft.rfftfreq(len(self.y))[1:]
-        damping, centre = min(damping, 1 - 1 / len(self.y)), 2 * np.pi / period
+        damping, centre = np.minimum(damping, 1 - 1 / len(self.y)), 2 * np.pi / period
         halves = (np.sin((angles + side * centre) / 2) for side in (-1, 1))
         return np.sum([1 / ((1 - damping) ** 2 + 4 * damping * x**2) for x in halves], axis=0)
 
@@ -63,9 +67,9 @@ class Clues(NamedTuple):
         filled = np.interp(steps, steps[seen], column[seen])
         power = np.abs(np.fft.rfft(np.diff(filled, prepend=filled[0]))[1:]) ** 2
         gain = np.sin(np.pi * np.fft.rfftfreq(len(steps))[1:]) ** 2
-        candidates = np.array([self.resonance(*cycle) for cycle in cycles])
-        shapes = [shape for part in self.others for shape in part.spectra(self)]
-        background = np.array([np.ones_like(gain), *shapes])
+        candidates = self.resonance(*np.transpose(cycles)[..., None])
+        shapes = [part.spectra(self, self.found.get(name, {})) for name, part in self.parts.items()]
+        background = np.array(sum(shapes, [np.ones_like(gain)]))
         return cycles[np.argmin(_whittle_losses(power, gain * candidates, gain * background))]
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.core.arrays import AnyArray, as_array, is_traced
 from dynax.core.errors import InputError
-from dynax.core.parameters import positive, unwrap
+from dynax.core.parameters import unwrap
 from dynax.core.precision import Precision
 from dynax.core.system import Prior
 from dynax.models.quantities import Size, matrix_shape
@@ -91,8 +91,8 @@ class LinearSDE(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """States that move as much as the data over a typical step."""
-        rate = clues.variance() / typical_time_step(self.dt, clues.inputs)
-        return {"diffusion": positive(np.full(self.diffusion.shape, rate))}
+        rate = clues.variance / typical_time_step(self.dt, clues.inputs)
+        return {"diffusion": np.full(self.diffusion.shape, rate)}
 
 
 def _as_equation(drift: Any, diffusion: Any, offset: Any) -> tuple[Any, Any, Any]:

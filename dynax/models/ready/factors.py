@@ -5,11 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from dynax.core.checks import check_count
 from dynax.core.errors import InputError
-from dynax.core.parameters import covariance, free, positive, stable
+from dynax.core.parameters import covariance, free, stable
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import as_parameter, as_variance, check_stable, known_value
 from dynax.models.ready.clues import Clues, typical_square, typical_value
@@ -71,17 +70,16 @@ class DynamicFactors(Part):
         # Each variance keeps a share of the whole, so that none starts on the boundary.
         shocks = factors.T @ factors / len(factors) * (1 - _PERSISTENCE**2)
         return {
-            "loadings": _anchored(loadings),
-            "variance": covariance(shocks + np.diag(_LEAST_SHARE / sizes**2)),
-            "noise_variance": positive(sd**2 * (unexplained + _LEAST_SHARE)),
-            "mean": free(mean),
+            "loadings": np.vstack([np.eye(count), loadings[count:]]),
+            "variance": shocks + np.diag(_LEAST_SHARE / sizes**2),
+            "noise_variance": sd**2 * (unexplained + _LEAST_SHARE),
+            "mean": mean,
         }
 
 
-def _anchored(loadings: Float[np.ndarray, "series factors"]) -> Any:
+def _default_loadings(series: int, factors: int) -> Any:
     """Loadings to learn, but for the first rows, which are held at the identity."""
-    is_anchor = np.indices(loadings.shape)[0] < loadings.shape[1]
-    return free(np.where(is_anchor, np.eye(*loadings.shape), loadings), fixed=is_anchor)
+    return free(np.eye(series, factors), fixed=np.indices((series, factors))[0] < factors)
 
 
 def _default_ar(factors: int, order: int) -> Any:
@@ -124,7 +122,7 @@ def dynamic_factors(
     to_guess = left_out(
         loadings=loadings, variance=variance, noise_variance=noise_variance, mean=mean
     )
-    loadings = _anchored(np.zeros((series, factors))) if loadings is None else loadings
+    loadings = _default_loadings(series, factors) if loadings is None else loadings
     variance = covariance(np.eye(factors)) if variance is None else variance
     part = DynamicFactors(
         as_parameter(loadings, "loadings", [(series, factors)]),

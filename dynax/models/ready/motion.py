@@ -12,7 +12,6 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import check_count
-from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_variance
 from dynax.models.ready.clues import Clues
 from dynax.models.ready.inputs import (
@@ -77,7 +76,7 @@ class Motion(Part):
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """A disturbance far smaller than the change in position over a typical step."""
         scale = typical_time_step(self.dt, clues.inputs) ** (2 * self.derivatives - 1)
-        return {"diffusion": positive(clues.variance() / 100 / scale)}
+        return {"diffusion": clues.variance / 100 / scale}
 
 
 def _motion(derivatives: int, dimensions: int, dt: Any, diffusion: Any, name: str) -> Sum:

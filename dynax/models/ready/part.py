@@ -7,8 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
+from dynax.core.parameters import Parameter, covariance, free, interval, positive
+from dynax.core.parameters.base import ArrayParameter
+from dynax.core.parameters.bounded import Interval
 from dynax.core.system import Prior
 from dynax.models.ready.clues import Clues, Spectrum
 
@@ -50,6 +54,14 @@ def left_out(**arguments: Any) -> tuple[str, ...]:
     return tuple(name for name, value in arguments.items() if value is None)
 
 
+def _wrapped_like(default: ArrayParameter, value: Any) -> Parameter:
+    """`value` under the constraints of a default start."""
+    if isinstance(default, Interval):
+        return interval(value, default.lower, default.upper)
+    wrap = {"free": free, "positive": positive, "covariance": covariance}[default.maker]
+    return wrap(value, fixed=np.broadcast_to(default.fixed.array, np.shape(value)))
+
+
 class Part(eqx.Module):
     """A few states, independent of all others, and what they add to the observations."""
 
@@ -72,15 +84,14 @@ class Part(eqx.Module):
         """Raise an `InputError` for concrete inputs that make no sense to this part."""
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
-        """A wrapped start for each parameter that may be in `to_guess`."""
+        """A start for each parameter that may be in `to_guess`."""
         return {}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """The rough shapes of what the part adds to the spectrum, for a cycle to look past."""
         return []
 
-    def started_from(self, clues: Clues) -> Self:
-        """The part with its guesses in place."""
-        guesses = self.guesses(clues) if self.to_guess else {}
-        chosen = {name: guesses[name] for name in self.to_guess}
-        return dataclasses.replace(self, to_guess=(), **chosen)
+    def started_at(self, guesses: dict[str, Any]) -> Self:
+        """The part with its guesses in place, or with stacks of them."""
+        wrapped = {name: _wrapped_like(getattr(self, name), x) for name, x in guesses.items()}
+        return dataclasses.replace(self, to_guess=(), **wrapped)

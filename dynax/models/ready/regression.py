@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import check_count
 from dynax.core.errors import InputError
-from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_parameter, as_variance, is_held_at
 from dynax.models.ready.clues import Clues, typical_square
 from dynax.models.ready.inputs import Columns
@@ -46,7 +45,7 @@ class StateRegression(Part):
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """Effects that change far more slowly than the data, in each regressor's units."""
         squares = np.array([typical_square(x) for x in self.regressors.table(clues.inputs).T])
-        return {"variance": positive(clues.variance() / 100 / squares)}
+        return {"variance": clues.variance / 100 / squares}
 
 
 class ParameterRegression(Part):

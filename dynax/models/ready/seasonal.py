@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 
 from dynax.core.errors import InputError
-from dynax.core.parameters import positive
 from dynax.models.ready.arguments import as_variance, check_period, whole_numbers
 from dynax.models.ready.clues import Clues, Spectrum
 from dynax.models.ready.part import Block, Part, flat_prior, left_out
@@ -28,9 +27,9 @@ class Seasonal(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """A pattern that changes far more slowly than the data."""
-        return {"variance": positive(clues.variance() / 100)}
+        return {"variance": clues.variance / 100}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """A line for each sinusoid."""
         return [clues.resonance(period) for period in self.periods()]
 

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from dynax.core.parameters import interval, positive
+from dynax.core.parameters import interval
 from dynax.core.system import Prior
 from dynax.models.ready.arguments import (
     as_damping,
@@ -22,6 +22,9 @@ from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
 from dynax.models.ready.sums import Sum
 
 _SHORTEST_CYCLE, _LONGEST_CYCLE = 2, 200
+
+_BROAD_DAMPING = 0.7
+"""A heavily damped cycle has a broad spectrum, which feels a peak from far away."""
 
 
 def _settled_variance(variance: Any, damping: Any) -> Any:
@@ -39,9 +42,9 @@ class Level(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """The size of the data's changes."""
-        return {"variance": positive(clues.variance())}
+        return {"variance": clues.variance}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """A peak at frequency 0."""
         return [clues.resonance(np.inf)]
 
@@ -74,10 +77,10 @@ class Trend(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """A slope that changes far more slowly than the level."""
-        variance = clues.variance()
-        return {"level_variance": positive(variance), "slope_variance": positive(variance / 100)}
+        variance = clues.variance
+        return {"level_variance": variance, "slope_variance": variance / 100}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """A random walk's, and its sum's."""
         return [clues.resonance(np.inf), clues.resonance(np.inf) ** 2]
 
@@ -122,18 +125,18 @@ class Cycle(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """The likelihood has a peak at many periods, so look over them all."""
-        guesses = {"variance": positive(clues.variance() / 4)}
+        guesses = {"variance": clues.variance / 4}
         if "period" in self.to_guess:
             period, damping = clues.likeliest_cycle(_SHORTEST_CYCLE, _LONGEST_CYCLE)
-            guesses["period"] = interval(period, _SHORTEST_CYCLE, _LONGEST_CYCLE)
-            return guesses | {"damping": interval(damping, 0, 1)}
-        return guesses | {"damping": self.damping}
+            return guesses | {"period": period, "damping": damping}
+        return guesses | {"damping": _BROAD_DAMPING}
 
-    def spectra(self, clues: Clues) -> list[Spectrum]:
+    def spectra(self, clues: Clues, guesses: dict[str, Any]) -> list[Spectrum]:
         """Its own peak, once that is placed."""
-        if "period" in self.to_guess:
+        if "period" in self.to_guess and not guesses:
             return []
-        return [clues.resonance(float(self.period), float(self.damping))]
+        period, damping = (guesses.get(name, getattr(self, name)) for name in ("period", "damping"))
+        return [clues.resonance(float(period), float(damping))]
 
 
 def cycle(
@@ -149,8 +152,7 @@ def cycle(
     period = as_parameter(period, "period", [()])
     if (known := known_value(period)) is not None:
         check_period(float(known))
-    # A heavily damped cycle has a broad spectrum, which feels a peak from far away.
-    damping = as_damping(interval(0.7, 0, 1) if damping is None else damping)
+    damping = as_damping(interval(_BROAD_DAMPING, 0, 1) if damping is None else damping)
     variance = as_variance(variance, "variance", 1.0)
     part = Cycle(period, damping, variance, is_held_at(damping, 1), to_guess=to_guess)
     return Sum.of({name: part})
@@ -171,7 +173,7 @@ class Noise(Part):
 
     def guesses(self, clues: Clues) -> dict[str, Any]:
         """The size of the data's changes."""
-        return {"variance": positive(clues.variance())}
+        return {"variance": clues.variance}
 
 
 def noise(variance: Any = None, *, name: str = "noise") -> Sum:

@@ -1,11 +1,13 @@
 """Adding models: the states side by side, and the contributions to `y` summed."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import paramax
@@ -19,12 +21,16 @@ from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.parametric import Parametric
 from dynax.models.quantities import as_quantity
 from dynax.models.ready.clues import Clues
+from dynax.models.ready.inputs import Columns
 from dynax.models.ready.part import Block, Part
 from dynax.models.starts import Start, diffuse
 from dynax.numerics.algebra import as_matrix
 
 _START = "start"
 """The entry of `params` that holds the `m0` and `P0` of `with_start`."""
+
+_LARGEST = 1e150
+"""Larger values overflow when squared. They fail their own series' fit, and not its guesses."""
 
 
 class _Joined(eqx.Module):
@@ -105,6 +111,10 @@ def _assemble(order: str, **params: Any) -> LinearGaussian:
     )
 
 
+def _stacked(trees: list[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
 class Sum(Parametric):
     """Ready-made models, added up. Every verb takes it, as the `LinearGaussian` it stands for."""
 
@@ -146,17 +156,31 @@ class Sum(Parametric):
         """Whether some part was left to its default starts."""
         return any(part.to_guess for part in self.parts.values())
 
-    def guessed(self, data: Data) -> "Sum":
-        """Each part guesses in turn, so a second cycle looks past the first."""
-        parts = self.parts
-        if data.y.shape[1] != (sensors := _sensors(parts)):
-            raise InputError(f"y has shape {data.y.shape}, but the model has {sensors} series.")
-        y = np.asarray(data.y, float)
-        clues = Clues(np.where(np.isfinite(y), y, np.nan), data.inputs)
-        for name, part in parts.items():
-            others = tuple(parts[other] for other in parts if other != name)
-            parts[name] = part.started_from(clues._replace(others=others))
-        return Sum.of(parts, self.params.get(_START))
+    def guessed(self, data: Data | list[Data]) -> "Sum":
+        """Plain numbers are guessed for each series, and wrapped once for all."""
+        parts, first = self.parts, data if isinstance(data, Data) else data[0]
+        if first.y.shape[1] != (sensors := _sensors(parts)):
+            raise InputError(f"y has shape {first.y.shape}, but the model has {sensors} series.")
+        guessers = {name: (part.guesses, part.to_guess) for name, part in parts.items()}
+
+        def guess(series: Data) -> dict[str, dict[str, Any]]:
+            # The parts take turns, so a second cycle looks past the first.
+            y = np.asarray(series.y, float)
+            clues = Clues(np.where(abs(y) < _LARGEST, y, np.nan), series.inputs, parts)
+            for name, (guesses, wanted) in guessers.items():
+                offered = guesses(clues) if wanted else {}
+                clues.found[name] = {field: offered[field] for field in wanted}
+            return clues.found
+
+        with np.errstate(all="ignore"):
+            found = guess(data) if isinstance(data, Data) else _stacked(list(map(guess, data)))
+        started = {name: part.started_at(found[name]) for name, part in parts.items()}
+        return dataclasses.replace(self, params=self.params | started)
+
+    def input_names(self) -> tuple[str, ...]:
+        """Those of all regressors and time steps."""
+        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Columns))
+        return tuple(name for x in nodes if isinstance(x, Columns) for name in x.names or ())
 
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse inputs that make no sense to some part."""
