@@ -63,6 +63,21 @@ def _likelihood(count: int, length: int) -> dict[str, Runner]:
     }
 
 
+def _filtered(count: int, length: int) -> dict[str, Runner]:
+    """The peer's result has means alone, so ours leaves out its quantiles."""
+    y, key, method = _returns(length), jax.random.key(0), dx.ParticleFilter(count, quantiles=())
+
+    @jax.jit
+    def by_cuthbert(y: Array, key: PRNGKeyArray) -> Array:
+        found = _by_cuthbert(count, y, key)
+        return jnp.sum(jax.nn.softmax(found.log_weights) * found.particles, axis=1)[1:]
+
+    return {
+        "dynax": lambda: dx.filter(MODEL, y, method=method, key=key).mean,
+        "cuthbert": lambda: by_cuthbert(y, key),
+    }
+
+
 def _smoothed(count: int, length: int) -> dict[str, Runner]:
     """A filter, then as many backward paths as particles, with one Metropolis move a step."""
     y, key, method = _returns(length), jax.random.key(0), dx.ParticleFilter(count)
@@ -94,5 +109,6 @@ def _smoothed(count: int, length: int) -> dict[str, Runner]:
 RACES = [
     Race("particle log-likelihood, N=200 T=1,000", 4, partial(_likelihood, 200, 1000), 0.01),
     Race("particle log-likelihood, N=50,000 T=100", 2, partial(_likelihood, 50_000, 100), 0.01),
+    Race("particle filter's means, N=1,000 T=500", 2, partial(_filtered, 1000, 500), 0.2),
     Race("particle backward sampling, N=1,000 T=500", 2, partial(_smoothed, 1000, 500), 0.2),
 ]

@@ -48,7 +48,8 @@ def masked_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""
     Gaussian vectors and independent entries are marginalised. Any other joint distribution
     has no marginals to offer, and gives NaN where only some of `y` is missing.
     """
-    distribution, present = _simplest(distribution), ~jnp.isnan(y)
+    distribution, y = _simplest(distribution), jnp.asarray(y)
+    present = ~jnp.isnan(y)
     if not hasattr(distribution, "log_prob"):
         raise InputError(f"emission returned a {type(distribution).__name__} with no log_prob.")
     is_gaussian = isinstance(distribution, MultivariateNormal)

@@ -1,5 +1,6 @@
 """Finding out why a concrete result is not finite."""
 
+import inspect
 import math
 import warnings
 
@@ -25,6 +26,14 @@ class CollapseWarning(RuntimeWarning):
     """A particle filter's weight has all gone to about one particle, or to none."""
 
 
+def _level_of_user() -> int:
+    """The caller's `stacklevel` for the nearest line outside this package."""
+    frame, level = inspect.currentframe(), 0
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("dynax."):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def warn_of_collapse(evidence: Evidence, first_step: int = 0, series: str = "") -> None:
     """Warn if concrete evidence comes from a particle filter whose weights collapsed."""
     if (code := int(evidence.sound_steps)) > COLLAPSED:
@@ -37,7 +46,7 @@ def warn_of_collapse(evidence: Evidence, first_step: int = 0, series: str = "") 
         f"The weights collapse at step {first_step + COLLAPSED - code}{series}: {found}. Use more "
         "particles, a proposal=, or an emission with heavier tails.",
         CollapseWarning,
-        stacklevel=5,
+        stacklevel=_level_of_user(),
     )
 
 

@@ -63,7 +63,8 @@ def measure_surface(
             for draw, offset in zip(draws, offsets, strict=True)
         ]
         spent += count
-        if not np.isfinite([point.loss for point in points]).all():
+        losses = np.concatenate([point.loss for point in points])
+        if not np.isfinite(losses).all():
             root, per_unknown = root / _WIDENING, _ROUGH
             continue
         slopes = np.vstack([point.gradient for point in points]) @ root.T
@@ -74,6 +75,7 @@ def measure_surface(
         turn = axes.T / np.sqrt(np.maximum(bends, max(_WIDENING**-2, min(error, 1))))[:, None]
         root = turn @ root
         if settled and per_unknown == _FINE and bends.min() > 3 * error:
-            return Surface(root, turn @ slopes.mean(axis=0))
+            # The search has stopped where the gradients vanish, bias and all. The losses check it.
+            return Surface(root, turn @ np.linalg.lstsq(offsets, losses - losses.mean())[0])
         per_unknown = _FINE if settled else _ROUGH
     return None

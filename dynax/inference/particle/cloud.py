@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from dynax.core.angles import Angles, angle_mask, wrap
 from dynax.core.precision import Precision
 from dynax.core.results import Moments
+from dynax.inference.particle.quantiles import weighted_quantiles
 from dynax.numerics.algebra import dot, indices
 
 
@@ -58,23 +58,6 @@ def weighted_moments(points: Float[Array, "N n"], weights: Float[Array, " N"]) -
     return Moments(mean + shift, cov)
 
 
-def weighted_quantiles(
-    points: Float[Array, "N n"], weights: Float[Array, " N"], levels: tuple[float, ...]
-) -> Float[Array, "levels n"]:
-    """For each entry, the least value with each level's share of the weight at or below it."""
-    if not levels:
-        return points[:0]
-
-    def of_entry(values: Array) -> Array:
-        values, ordered = lax.sort((values, weights), num_keys=1, is_stable=False)
-        running = jnp.cumsum(ordered)
-        wanted = np.asarray(levels, weights.dtype) * running[-1]
-        found = values[jnp.searchsorted(running, wanted, method="compare_all")]
-        return jnp.where(jnp.isnan(running[-1]), jnp.nan, found)
-
-    return jax.vmap(of_entry, 1, 1)(points)
-
-
 class Particles(eqx.Module):
     """The state of a particle filter. Every leaf of `values` leads with the N particles."""
 
@@ -114,6 +97,10 @@ class Particles(eqx.Module):
     def cov(self) -> Float[Array, "n n"]:
         """The covariance of the flattened state."""
         return _moments(self).cov
+
+    def quantiles(self, levels: tuple[float, ...]) -> Float[Array, "levels n"]:
+        """The quantiles of the flattened state. For traced code."""
+        return weighted_quantiles(self.points(), self.weights, levels)
 
     def points(self) -> Float[Array, "N n"]:
         """The flattened particles, of which plain moments make sense."""

@@ -53,7 +53,7 @@ class ParticleFilter(ParticleSteps):
         threshold: Resample when the effective sample size is below this share of the particles.
         smoother: "backward" sampling, tracing "ancestors", or the steps of a fixed lag. None is
             backward sampling if the transition has a `log_prob`, and else tracing.
-        quantiles: The levels that results keep. They take a sort at each step; () saves it.
+        quantiles: The levels that results keep. () saves the time that they take.
         keep_particles: Whether results hold every step's `particles` and `weights`.
         key: The source of its draws, unless the verb is given one.
     """

@@ -11,8 +11,9 @@ from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
 from dynax.core.results import Forecast, Moments, Posterior
-from dynax.inference.particle.cloud import weighted_moments, weighted_quantiles
+from dynax.inference.particle.cloud import weighted_moments
 from dynax.inference.particle.passes import FEWEST
+from dynax.inference.particle.quantiles import weighted_quantiles
 
 
 class Quantiles:
