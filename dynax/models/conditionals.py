@@ -1,5 +1,6 @@
 """Any model's distributions, as the mean and covariance of a flat vector."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
 from dynax.models.base import StateSpaceModel
 from dynax.models.nonlinear_gaussian import NonlinearGaussian
+from dynax.numerics.algebra import diagonal, outer
 
 MeanAndNoise = tuple[Float[Array, " m"], Float[Array, "m m"] | Float[Array, " m"]]
 """A covariance with one axis is a diagonal."""
@@ -37,7 +39,20 @@ def moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
         ) from None
     if full and noise.shape != (mean.size, mean.size):
         raise InputError(f"{source} has mean {mean.shape}, but covariance_matrix {noise.shape}.")
-    return mean.ravel(), noise if full else jnp.broadcast_to(noise, mean.shape).ravel()
+    if full:
+        return mean.ravel(), _with_own_variances(distribution, noise)
+    return mean.ravel(), jnp.broadcast_to(noise, mean.shape).ravel()
+
+
+def _with_own_variances(distribution: Any, matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """NumPyro's `MultivariateStudentT` gives its scale matrix the name of the covariance."""
+    try:
+        variances = jnp.asarray(distribution.variance, matrix.dtype).ravel()
+    except (AttributeError, NotImplementedError):
+        return matrix
+    fixed = diagonal(matrix) == 0
+    factors = jnp.sqrt(jnp.where(fixed, 1, variances / jnp.where(fixed, 1, diagonal(matrix))))
+    return matrix * outer(factors, factors)
 
 
 def state_shape(model: StateSpaceModel) -> tuple[int, ...]:
@@ -79,7 +94,7 @@ class Conditional(NamedTuple):
     def distribution(self, x: Float[Array, " n"]) -> Any:
         """What the model returns at `x`."""
         shape = state_shape(self.model)
-        if x.size != jnp.zeros(shape).size:
+        if x.size != math.prod(shape):
             raise InputError(f"state has shape {x.shape}, but the model's has shape {shape}.")
         return getattr(self.model, self.name)(x.reshape(shape), self.u)
 
