@@ -49,4 +49,4 @@ def test_the_gradient_follows_the_settled_path(x64):
         jax.value_and_grad(lambda R: dx.log_likelihood(pendulum(R=R), swings(), method=method))
     )
     difference = (with_slope(0.0501)[0] - with_slope(0.0499)[0]) / 2e-4
-    assert with_slope(0.05)[1] == pytest.approx(difference, rel=1e-4)
+    assert_close(with_slope(0.05)[1], difference, 1e-4)

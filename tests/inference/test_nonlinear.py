@@ -10,9 +10,11 @@ import pytest
 from filterpy import kalman as filterpy
 from hypothesis import given
 from hypothesis import strategies as st
+from numpyro.distributions import MultivariateStudentT
 from scipy.optimize import minimize_scalar
 
 import dynax as dx
+from dynax.models.conditionals import moments
 from tests.inference.nonlinear_problems import KEY, compass, pendulum, same, swing, swings
 from tests.oracles import as_model, assert_close, random_problem
 
@@ -37,6 +39,25 @@ def test_derivatives_on_a_linear_model_are_the_kalman_filters(method, x64):
         for each in (method, None)
     )
     assert_close(found, exact, 1e-8)
+
+
+@pytest.mark.parametrize(("seed", "zero"), [(2, "P0"), (1, "R")])
+def test_unscented_derivatives_where_the_state_is_known_in_some_direction(seed, zero, x64):
+    arrays, _ = random_problem(seed, 3, 1, 30, rank_Q=1)
+    model = as_model(arrays | {zero: 0 * arrays[zero]})
+    y = dx.simulate(model, 30, key=KEY)[1]
+    found, exact = (jax.grad(dx.log_likelihood)(model, y, method=each) for each in (dx.UKF(), None))
+    assert_close((found.F, found.H, found.P0), (exact.F, exact.H, exact.P0), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [dx.UKF(iterations=2), pytest.param(dx.IteratedSmoother(dx.UKF()), marks=pytest.mark.slow)],
+)
+def test_a_line_redrawn_after_an_exact_observation_keeps_its_slope(method):
+    arrays, y = random_problem(0, 3, 1, 30)
+    model = as_model(arrays | {"R": 0 * arrays["R"]})
+    assert_close(dx.smooth(model, y, method=method), dx.smooth(model, y), 1e-8)
 
 
 def test_the_unscented_filter_and_smoother_against_filterpy():
@@ -140,12 +161,20 @@ def _passed_through(function, method, m0=0.0, dtype="f8"):
     return post.mean[1, 0], post.cov[1, 0, 0]
 
 
-def test_sigma_points_do_not_cancel_in_float32():
-    assert _passed_through(same, dx.UKF(), 1000.0, "f4") == pytest.approx((1000, 1), rel=1e-6)
+@pytest.mark.parametrize("mean", [1e3, 1e8])
+def test_sigma_points_neither_cancel_nor_merge_in_float32(mean):
+    assert _passed_through(same, dx.UKF(), mean, "f4") == pytest.approx((mean, 1), rel=1e-6)
+
+
+def test_sigma_points_go_through_a_function_that_has_no_derivative():
+    def square(x, u):
+        return jax.pure_callback(np.square, x, x, vmap_method="expand_dims")
+
+    assert _passed_through(square, dx.UKF(), dtype="f4") == pytest.approx((1, 2), rel=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("method", "power", "moments"),
+    ("method", "power", "expected"),
     [
         (dx.UKF(), 2, (1, 2)),
         (dx.UKF(alpha=1e-3), 2, (1, 2)),
@@ -154,8 +183,8 @@ def test_sigma_points_do_not_cancel_in_float32():
         (dx.UKF.gauss_hermite(4), 3, (0, 15)),
     ],
 )
-def test_powers_of_a_standard_normal(method, power, moments):
-    assert_close(_passed_through(lambda x, u: x**power, method), moments)
+def test_powers_of_a_standard_normal(method, power, expected):
+    assert_close(_passed_through(lambda x, u: x**power, method), expected)
 
 
 def test_the_iterated_update_finds_the_mode():
@@ -202,6 +231,12 @@ def test_counts_and_noise_that_depends_on_the_state():
     post = dx.filter(Counts(), [25, None], method=dx.UKF.gauss_hermite(12))
     assert_close(post.mean[:, 0], np.array([mean, mean]))
     assert_close(post.cov[:, 0, 0], np.array([cov, cov + 0.01 * (cov + mean**2)]))
+
+
+def test_a_multivariate_student_t_is_wider_than_its_scale_matrix():
+    root = np.array([[1, 0], [0.5, 2]])
+    student = MultivariateStudentT(4.0, np.zeros(2), root)
+    assert_close(moments(student, "emission", jnp.float32)[1], 2 * root @ root.T, 1e-6)
 
 
 @BOTH

@@ -46,8 +46,11 @@ class Linearising(CheckedMethod):
         check_count(self.iterations, "iterations")
 
     @abc.abstractmethod
-    def linearise(self, conditional: Conditional, about: Belief) -> Line:
-        """The line that stands in for `conditional`, near a belief with a triangular root."""
+    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
+        """The line that stands in for `conditional`, near a belief with a triangular root.
+
+        It is `redrawn` if that belief is a posterior, narrower than the one it will be applied to.
+        """
 
     def _init(self, model: StateSpaceModel, like: Array) -> KalmanState:
         model = setting_at(model, jnp.int32(0), None, like.dtype).model
@@ -69,7 +72,7 @@ class Linearising(CheckedMethod):
 
     def _observe(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Moments:
         emission, about = _at("emission", model, state, u), steps.triangular(state.belief)
-        seen = steps.through(about, self.linearise(emission, about), belief.observe)
+        seen = steps.through(about, self.linearise(emission, about, False), belief.observe)
         return Moments(wrap(seen.mean, emission.angles), seen.cov)
 
     def _advance(
@@ -131,9 +134,9 @@ class EKF(Linearising):
 
     iterations: int = eqx.field(default=1, static=True, kw_only=True)
 
-    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
         """The tangent at the mean."""
-        return lines.tangent(conditional, about.mean)
+        return lines.tangent(conditional, about)
 
 
 class UKF(Linearising):
@@ -168,10 +171,10 @@ class UKF(Linearising):
         """The filter on `order ** n` points, exact for polynomials below degree `2 * order`."""
         return GaussHermite(order, iterations)
 
-    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
         """The regression on the sigma points."""
         rule = rules.unscented(len(about.mean), self.alpha, self.beta, self.kappa)
-        return lines.regression(rule, conditional, about)
+        return lines.regression(rule, conditional, about, redrawn)
 
 
 class GaussHermite(Linearising):
@@ -184,8 +187,7 @@ class GaussHermite(Linearising):
         if check_count(self.order, "order") < 2:
             raise InputError("order must be at least 2: one point has no spread.")
 
-    def linearise(self, conditional: Conditional, about: Belief) -> Line:
+    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
         """The regression on the grid."""
-        return lines.regression(
-            rules.gauss_hermite(len(about.mean), self.order), conditional, about
-        )
+        rule = rules.gauss_hermite(len(about.mean), self.order)
+        return lines.regression(rule, conditional, about, redrawn)

@@ -153,8 +153,8 @@ class IteratedSmoother(Method):
             about = belief.start(Prior(here.mean, here.cov, ()), steps.SLACK)
             emission = Conditional(now.model, "emission", now.u)
             transition = Conditional(then.model, "transition", then.u)
-            seen = steps.sight(self.method.linearise(emission, about), emission, y)
-            line = self.method.linearise(transition, about)
+            seen = steps.sight(self.method.linearise(emission, about, True), emission, y)
+            line = self.method.linearise(transition, about, True)
             gap = wrap(line.value - onward, transition.angles)
             return Linearised(here.mean, seen, Affine(line.matrix, line.cov, gap))
 

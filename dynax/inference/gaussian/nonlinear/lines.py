@@ -2,6 +2,8 @@
 
 The tangent is the extended filter's. The regression on sigma points is the unscented
 filter's (Lefebvre, Bruyninckx and De Schutter 2002): what the line misses joins the noise.
+Where a Gaussian is too narrow for its points to show a slope, the regression takes its limit,
+which is the tangent.
 """
 
 from collections.abc import Sequence
@@ -12,14 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from dynax.core.angles import wrap
 from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.nonlinear.jacobians import jacobian, jacobian_if_any
 from dynax.inference.gaussian.nonlinear.rules import Rule
 from dynax.models.conditionals import Conditional
-from dynax.numerics.algebra import SMALL, as_matrix, diagonal, dot, gram, indices, put, sweep
-from dynax.numerics.programs import operations
+from dynax.numerics.algebra import (
+    SMALL,
+    as_matrix,
+    diagonal,
+    dot,
+    epsilon,
+    gram,
+    indices,
+    put,
+    sweep,
+)
+from dynax.numerics.derivatives import pin
+from dynax.numerics.roots import rounding
 
 _NUDGE = 0.125
 """A turn, in radians, that is far above rounding and well short of ambiguous."""
@@ -43,51 +57,55 @@ class Line(NamedTuple):
         return self.noise if self.misses is None else as_matrix(self.noise) + gram(self.misses)
 
 
-def tangent(conditional: Conditional, centre: Float[Array, " n"]) -> Line:
-    """The first-order expansion at `centre`."""
-
-    def mean(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        found = conditional(x)
-        return found[0], found
-
-    # A diffrax solve, among others, has a derivative in reverse mode only.
-    names = {each.primitive.name for each in operations(jax.make_jaxpr(conditional)(centre))}
-    jacobian = jax.jacrev if "custom_vjp_call" in names else jax.jacfwd
-    matrix, (value, noise) = jacobian(mean, has_aux=True)(centre)
-    return Line(value, matrix, noise)
+def tangent(conditional: Conditional, about: Belief) -> Line:
+    """The first-order expansion at the mean."""
+    value, noise = conditional(about.mean)
+    return Line(value, jacobian(conditional, about), noise)
 
 
-def _solve(root: Float[Array, "n n"], right: Float[Array, "n m"]) -> Float[Array, "n m"]:
-    """`x` with `root @ x == right`, for a triangular root; zero in the root's zero rows."""
-    empty = diagonal(root) == 0
-    pivots = jnp.where(empty, 1, diagonal(root))
+def _blind(about: Belief) -> Bool[Array, " n"]:
+    """The states that, given those before them, vary by no more than their rounding."""
+    size = jnp.abs(about.mean) + lax.sqrt(diagonal(about.finite))
+    return diagonal(about.spread.root) <= rounding(size) * size
+
+
+def _solve(
+    root: Float[Array, "n n"], blind: Bool[Array, " n"], right: Float[Array, "n m"]
+) -> Float[Array, "n m"]:
+    """`x` with `root @ x == right` for a triangular root, but `x == right` in the blind rows."""
+    root = jnp.where(blind[:, None], jnp.eye(len(root), dtype=root.dtype), root)
     if len(root) > SMALL:
-        return solve_triangular(
-            root + jnp.diag(empty.astype(root.dtype)), jnp.where(empty[:, None], 0, right)
-        )
+        return solve_triangular(root, right)
 
     def substitute(x: Array, given: tuple[Array, ...]) -> tuple[Array, None]:
         index, row, target, scale = given
         return put(x, index, (target - dot(row, x)) * scale), None
 
-    rows = indices(len(root)), root, right, jnp.where(empty, 0, 1 / pivots)
+    rows = indices(len(root)), root, right, 1 / diagonal(root)
     return sweep(substitute, jnp.zeros_like(right), rows, reverse=True)[0]
 
 
 @jax.custom_jvp
-def _smooth_root(root: Float[Array, "n n"], cov: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The triangular `root` of `cov`, with a derivative along the covariances of its rank."""
+def _smooth_root(
+    root: Float[Array, "n n"], cov: Float[Array, "n n"], blind: Bool[Array, " n"]
+) -> Float[Array, "n n"]:
+    """The triangular `root` of `cov`, with a derivative in which the blind rows stand still."""
     return root
 
 
 @_smooth_root.defjvp
 def _smooth_root_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    root = _smooth_root(*primals)
+    root, blind = _smooth_root(*primals), primals[2]
     identity = jnp.eye(len(root), dtype=root.dtype)
-    inverse = _solve(root, identity)
+    inverse = _solve(root, blind, jnp.where(blind[:, None], 0, identity))
     half = dot(inverse.T, tangents[1])
     lower = jnp.tril(jnp.ones_like(root)) - identity / 2
     return root, half - dot(lower * dot(half, inverse), root)
+
+
+def _snapped(measured: Array, straight: Array | float, resolution: Array) -> Array:
+    """`straight`, wherever `measured` differs from it by rounding alone."""
+    return pin(jnp.where(jnp.abs(measured - straight) <= resolution, straight, measured), measured)
 
 
 def _windings(conditional: Conditional, centre: Array, value: Array) -> Float[Array, "n m"]:
@@ -97,14 +115,19 @@ def _windings(conditional: Conditional, centre: Array, value: Array) -> Float[Ar
     return lax.stop_gradient(dot(nudges.T, jnp.round(wrap(moved, conditional.angles) / _NUDGE)))
 
 
-def regression(rule: Rule, conditional: Conditional, about: Belief) -> Line:
-    """The least-squares line under a Gaussian whose root is triangular."""
-    centre, root = about.mean, _smooth_root(about.spread.root, about.finite)
+def regression(rule: Rule, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
+    """The least-squares line under a Gaussian whose root is triangular.
+
+    A `redrawn` line will be applied to a wider Gaussian than this, so that even its slopes in
+    blind directions need their derivatives.
+    """
+    blind, slopes = _blind(about), jacobian_if_any(conditional, about, held=not redrawn).T
+    centre, root = about.mean, _smooth_root(about.spread.root, about.finite, blind)
     points, weights = (jnp.asarray(x, centre.dtype) for x in rule[:2])
     reach = float(rule.points[0, 0])
     on_axes = np.array_equal(rule.points, reach * np.eye(len(root)))
-    steps = reach * root if on_axes else dot(points, root)
-    steps = jnp.concatenate([steps, -steps])
+    outward = reach * root if on_axes else dot(points, root)
+    steps = jnp.concatenate([outward, -outward])
     value, noise = conditional(centre)
     values, noises = jax.vmap(conditional)(centre[None] + steps)
 
@@ -117,7 +140,10 @@ def regression(rule: Rule, conditional: Conditional, about: Belief) -> Line:
         changes = wrap(changes, conditional.angles)
 
     ahead, behind = jnp.split(changes, 2)
-    even, odd = (ahead + behind) / 2, (ahead - behind) / 2
+    terms = jnp.abs(value)[None] + dot(jnp.abs(centre)[None] + jnp.abs(outward), jnp.abs(slopes))
+    resolution = 2 * epsilon(terms) * terms
+    even = _snapped((ahead + behind) / 2, 0, resolution)
+    odd = _snapped((ahead - behind) / 2, dot(outward, slopes), resolution)
     shift, scales = dot(weights, even), lax.sqrt(weights)[:, None]
     misses = scales * (even - rule.recentring * shift[None])
     loads = odd / reach if on_axes else dot(points.T, weights[:, None] * odd)
@@ -125,4 +151,5 @@ def regression(rule: Rule, conditional: Conditional, about: Belief) -> Line:
         misses = jnp.concatenate([misses, scales * (odd - dot(points, loads))])
     spreads = (noises - noise[None]).reshape(len(steps), -1)
     noise += dot(jnp.tile(weights / 2, 2), spreads).reshape(noise.shape)
-    return Line(value + shift, _solve(root, loads).T, noise, loads, misses)
+    matrix = _solve(root, blind, jnp.where(blind[:, None], slopes, loads)).T
+    return Line(value + shift, matrix, noise, loads, misses)

@@ -20,14 +20,15 @@ from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.nonlinear.lines import Line
 from dynax.inference.gaussian.spread import Spread
 from dynax.models.conditionals import Conditional, check_sensors
-from dynax.numerics.algebra import dot
+from dynax.numerics.algebra import dot, gram, sandwich
+from dynax.numerics.derivatives import pin
 from dynax.numerics.roots import checked_covariance, triangular_root
 
 SLACK = covariance_slack(jnp.float32)
 """A model's functions may have built a covariance in float32, whatever the data's type."""
 
-Linearise = Callable[[Conditional, Belief], Line]
-"""The line near a belief whose root is triangular."""
+Linearise = Callable[[Conditional, Belief, bool], Line]
+"""The line near a belief whose root is triangular, and whether it is redrawn about a posterior."""
 
 
 class Sighting(NamedTuple):
@@ -49,7 +50,10 @@ def through(state: Belief, line: Line, step: Callable[[Belief, Affine, float], B
     matrix = line.matrix
     if line.loads is not None and line.misses is not None:
         # A regression has the image's root at hand, and only the noise remains to be added.
-        state = Belief.of(line.value, Spread(jnp.concatenate([line.loads, line.misses])))
+        # Derivatives come from the matrix, since a singular covariance's root has none.
+        image = Belief.of(line.value, Spread(jnp.concatenate([line.loads, line.misses])))
+        cov = sandwich(matrix, state.finite) + gram(line.misses)
+        state = image._replace(finite=pin(image.finite, cov))
         matrix = jnp.eye(len(line.value), dtype=line.value.dtype)
     return step(state, Affine(matrix, line.noise, None), SLACK)._replace(mean=line.value)
 
@@ -89,7 +93,7 @@ def update(
     """Condition on `y`, along a line drawn `iterations` times, each about the last result."""
 
     def once(about: Belief, offset: Array | None) -> tuple[Belief, Array, Sighting]:
-        seen = sight(linearise(emission, about), emission, y)
+        seen = sight(linearise(emission, about, offset is not None), emission, y)
         if offset is not None:
             seen = seen._replace(residual=seen.residual + dot(seen.matrix, offset))
         return *_correct(predicted, seen), seen
@@ -110,6 +114,6 @@ def update(
 
 def predict(linearise: Linearise, filtered: Belief, transition: Conditional) -> tuple[Belief, Line]:
     """The belief about the next state, and the line that gave it."""
-    line = linearise(transition, triangular(filtered))
+    line = linearise(transition, triangular(filtered), False)
     predicted = through(filtered, line, belief.predict)
     return predicted._replace(mean=wrap(predicted.mean, transition.angles)), line
