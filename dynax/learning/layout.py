@@ -89,7 +89,8 @@ def _slots(structure: Any) -> tuple[_Slot, ...]:
     numbered = structure.unflatten(range(structure.num_leaves))
     for name, parameter in named_arrays(numbered).items():
         kinds = parameter.kinds()
-        learned = np.flatnonzero(kinds != Kind.UNUSED)
+        # JAX remembers how it converted an array, so int64 would not outlive a change of x64.
+        learned = np.flatnonzero(kinds != Kind.UNUSED).astype(np.int32)
         places = np.full(kinds.shape, -1)
         places.flat[learned] = count + np.arange(len(learned))
         signed_by = parameter.signed_by(places).reshape(2, -1)[:, learned]
