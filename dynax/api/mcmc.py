@@ -73,7 +73,8 @@ class _Target(NamedTuple):
             assert found is not None
             return found.log_likelihood, jax.tree.map(lambda leaf: leaf[0], path)
 
-        return self.over_series(run, model, key, None)
+        total, paths = self.over_series(run, model, key, None)
+        return total, paths if self.paths else None
 
 
 def _check_priors(model: StateSpaceModel) -> None:
@@ -188,7 +189,7 @@ def mcmc(
     precision = Precision.of(data.y if alone else data.groups[0].data.y)
     with precision.scope():
         position = position_of(model).astype(precision.dtype)
-        walkers = Walkers(method or Marginal(), target, position, chains, bool(paths), key, mesh)
+        walkers = Walkers(method or Marginal(), target, position, chains, key, mesh)
         if not walkers.start():
             _explain_start(target, data, method, key)
         run = sample(walkers, kinds, Schedule(*schedule), progress)

@@ -30,6 +30,11 @@ class Target(Protocol):
         """The model, at the values from which chains start."""
         ...
 
+    @property
+    def paths(self) -> bool:
+        """Whether each draw's path is wanted."""
+        ...
+
     def estimate(self, model: StateSpaceModel, key: PRNGKeyArray) -> tuple[Array, PyTree]:
         """The log-likelihood and, if paths are wanted, one from the same run."""
         ...
@@ -129,6 +134,8 @@ class Marginal(Sampler):
 
     def blank_path(self, target: Target) -> PyTree:
         """None, unless paths are wanted."""
+        if not target.paths:
+            return None
         shapes = jax.eval_shape(lambda: target.estimate(target.model, jax.random.key(0))[1])
         return jax.tree.map(jnp.zeros_like, shapes)
 
@@ -201,7 +208,6 @@ def unstarted(sampler: Sampler, target: Target, position: Float[Array, " p"]) ->
 def advance(
     sampler: Sampler,
     target: Target,
-    keep_paths: bool,
     count: Int[Array, ""],
     point: Point,
     moves: Moves,
@@ -220,7 +226,7 @@ def advance(
         done = lax.cond(
             number < count, lambda: iterate(point, *given), lambda: blank._replace(point=point)
         )
-        kept = done if keep_paths else done._replace(point=done.point._replace(path=None))
+        kept = done if target.paths else done._replace(point=done.point._replace(path=None))
         return done.point, kept
 
     return lax.scan(step, point, (indices(len(seeds)), moves, seeds))

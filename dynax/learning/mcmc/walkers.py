@@ -28,16 +28,15 @@ class Walkers:
         target: Target,
         position: Float[np.ndarray, " p"],
         chains: int,
-        keep_paths: bool,
         key: PRNGKeyArray,
         mesh: Mesh | None,
     ) -> None:
         self.sampler, self.chains, self.size = sampler, chains, len(position)
         self.moves = sampler.moves(self.size)
         self.random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        self._shared = sampler, on_device(target), keep_paths
+        self._shared = sampler, on_device(target)
         self._chunks = Chunks(chains + (0 if mesh is None else -chains % mesh.size), mesh)
-        first = call_compiled(unstarted, *self._shared[:2], position)
+        first = call_compiled(unstarted, *self._shared, position)
         self.points = jax.tree.map(lambda leaf: np.stack([to_host(leaf)] * chains), first)
 
     def run(self, jumps: Float[np.ndarray, "chains count moves p"], thresholds: Any) -> Iteration:
