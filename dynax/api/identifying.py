@@ -48,12 +48,12 @@ def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False)
     """A wrapped `LinearGaussian` that roughly explains `y`, for `fit` to start from.
 
     The data cannot tell the states' units, so `Q` is held at the identity. The first state
-    is held near zero, with the spread of all the others.
+    starts near zero, with the spread of all the others.
 
     Args:
         y: One series or `Sequences`, which may have gaps.
         states: The size of the state, which may be above or below the number of sensors.
-        inputs: A row for each step. With them, `B`, `D` and `b` are learned too.
+        inputs: A row for each step. With them, `B`, `D`, `b` and `m0` are learned too.
         diagonal: Whether the sensors' noises are independent.
     """
     states, data = check_count(states, "states"), as_series(y, inputs, None)
@@ -68,6 +68,8 @@ def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False)
 
     B, D = found.B / u_sd, y_sd[:, None] * found.D / u_sd
     R = found.R * np.outer(y_sd, y_sd)
+    # `b` and `d` together can shift all the states. If `m0` resisted, EM would crawl that way.
+    driven = {"b": -B @ u_mean, "B": B, "D": D, "m0": np.zeros(states)} if len(u_mean) else {}
     return LinearGaussian(
         F=free(found.F),
         Q=1.0,
@@ -75,5 +77,5 @@ def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False)
         R=covariance(R.diagonal() if diagonal else R),
         d=free(y_mean - D @ u_mean),
         P0=found.spread,
-        **({"b": free(-B @ u_mean), "B": free(B), "D": free(D)} if len(u_mean) else {}),
+        **{name: free(value) for name, value in driven.items()},
     )

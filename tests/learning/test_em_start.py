@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynax as dx
+from dynax.learning.layout import named_arrays
 from tests.oracles import assert_close
 
 POLES = np.array([0.9, -0.7, 0.5])
@@ -45,6 +46,12 @@ def test_inputs_act_at_the_right_step():
         return np.array([later[0] + model.D, *later[1:]])
 
     assert_close(responses(found), responses(true), 0.05)
+
+
+def test_the_start_is_free_to_follow_a_shift_of_the_states():
+    _, y, u = system(2, 3, 200, k=1)
+    assert {"b", "d", "m0"} <= named_arrays(dx.identify(y, states=2, inputs=u)).keys()
+    assert not {"b", "m0"} & named_arrays(dx.identify(y, states=2)).keys()
 
 
 def test_series_are_not_joined_end_to_end():
