@@ -20,6 +20,7 @@ from dynax.core.arrays import AnyArray, resized
 from dynax.core.checks import check_count, check_finite, check_level
 from dynax.core.data import Data, as_data
 from dynax.core.errors import InputError
+from dynax.core.frames.continuity import History
 from dynax.core.precision import Precision, to_host
 from dynax.core.results import Moments, Summaries
 from dynax.core.time_variation import per_step_shapes
@@ -28,7 +29,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
 from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
-from dynax.inference.particle.cloud import Particles, weighted_quantiles
+from dynax.inference.particle.cloud import Particles
 from dynax.models.base import StateSpaceModel
 
 
@@ -49,7 +50,7 @@ def _covariance(state: Any) -> Any:
 
 @functools.cache
 def _tails(share: float) -> Callable[[Particles], Any]:
-    return lambda cloud: weighted_quantiles(cloud.points(), cloud.weights, (share, 1 - share))
+    return lambda cloud: cloud.quantiles((share, 1 - share))
 
 
 class Online(Summaries):
@@ -95,6 +96,7 @@ class Online(Summaries):
         if lag and not smooths and type(self._method) is not Kalman:
             raise self._method._lacks("fixed-lag smoothing")
         self._window = collections.deque(maxlen=self._lag + 1)
+        self._history = History({})
         self._mark: Mark | None = None
         self._blank: np.ndarray | None = None
         self.steps, self.log_density, self.log_likelihood = 0, math.nan, 0.0
@@ -116,6 +118,7 @@ class Online(Summaries):
 
         NaN entries are missing, and so is the whole of a `y` that is None.
         """
+        history = self._history.after_row(y, u)
         before, u = self._mark, None if u is None else as_step_input(u)
         if y is None:
             y = self._blank = (
@@ -137,6 +140,7 @@ class Online(Summaries):
             self._mark, self.log_density = mark, log_density
             self.steps += 1
             self.log_likelihood += log_density
+        self._history = history
         if self._lag:
             self._window.append(
                 (before, y.copy(), None if u is None else jax.tree.map(np.array, u))
@@ -146,7 +150,8 @@ class Online(Summaries):
     def extend(self, y: Any, inputs: Any = None) -> Float[np.ndarray, " n"]:
         """`step` for each row of `y`, as fast as `filter`; returns the last state's mean."""
         refuse_tracing()
-        y, inputs, _ = jax.tree.map(np.asarray, as_data(y, inputs, model=self._given))
+        given = y, inputs
+        y, inputs, _ = jax.tree.map(np.asarray, as_data(*given, model=self._given))
         y = y if self._mark is None else y.astype(self._precision.dtype, copy=False)
         trial = copy.copy(self)
         trial._window = self._window.copy()
@@ -156,6 +161,7 @@ class Online(Summaries):
             trial._catch_up(jax.tree.map(lambda rows: rows[:bulk], Data(y, inputs)))
         for t in range(bulk, len(y)):
             trial.step(y[t], jax.tree.map(lambda rows, t=t: rows[t], inputs))
+        trial._history = self._history.after_rows(*given, inputs, self._given)
         vars(self).update(vars(trial))
         return self.mean
 

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import dynax as dx
@@ -171,3 +172,24 @@ def test_a_resumed_particle_filter_keeps_its_quantiles():
     assert_close(live.interval(), tuple(end[7] for end in whole.interval()))
     rest = dx.filter(model, y[8:], method=dx.resume(live.state, method))
     assert_close(rest.interval(), tuple(end[8:] for end in whole.interval()))
+
+
+@pytest.mark.parametrize("freq", ["MS", "B", pd.offsets.CDay(holidays=["2024-01-05"])])
+def test_pandas_pieces_must_fit_together(freq):
+    frame = pd.DataFrame(Y[:12], pd.date_range("2024-01-01", periods=12, freq=freq), ["a", "b"])
+    live = dx.Online(as_model(ARRAYS))
+    live.extend(frame[:3])
+    live.extend(frame.iloc[[3]].set_axis(list(frame.index[3:4])))
+    for bad, message in (
+        (lambda: live.extend(frame[5:8]), "go on from.*skips"),
+        (lambda: live.extend(frame[3:6]), "go on from.*duplicate"),
+        (lambda: live.extend(frame[4:7][["b", "a"]]), "one order"),
+        (lambda: live.step(frame.iloc[4][["b", "a"]]), "one order"),
+    ):
+        with pytest.raises(dx.InputError, match=message):
+            bad()
+    live.extend(frame[4:7])
+    live.step(frame.iloc[7])
+    live.extend(frame[8:11])
+    live.extend(frame[11:].reset_index(drop=True))
+    assert live.steps == 12
