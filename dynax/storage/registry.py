@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from dynax.core.distributions import MultivariateNormal, Normal, Poisson
 from dynax.core.parameters.free import FreeTree, free
+from dynax.core.results import Forecast, Moments, Posterior
 from dynax.core.time_variation import PerStep
 from dynax.inference.ensemble.ensemble import Ensemble
 from dynax.inference.gaussian.belief import Belief
@@ -92,7 +93,20 @@ def _tree_fields(tree: FreeTree) -> Fields:
     return {"value": tree.unwrap(), "prior": tree.prior}
 
 
+def _mapping_fields(mapping: dict[Any, Any]) -> Fields:
+    keys = tuple(sorted(mapping))
+    return {"keys": keys, "values": [mapping[key] for key in keys]}
+
+
+def _mapping(keys: tuple[Any, ...], values: list[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, values, strict=True))
+
+
 TYPES: dict[str, Codec] = {
+    "mapping": Codec(dict, _mapping_fields, _mapping),
+    "Moments": by_fields(Moments),
+    "Posterior": by_fields(Posterior),
+    "Forecast": by_fields(Forecast),
     "LinearGaussian": by_fields(LinearGaussian),
     "NonlinearGaussian": by_fields(NonlinearGaussian),
     "stochastic_volatility": by_fields(StochasticVolatility),

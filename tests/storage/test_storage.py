@@ -43,7 +43,8 @@ def rewrite(path, change):
 
 def test_everything_comes_back_exactly(path):
     plain = [None, True, 3, "a", 0.1, -np.inf, np.float32(2), (1, ()), jnp.ones(2, jnp.bfloat16)]
-    for value in (everything(), sampled(), jax.device_put(level()), plain):
+    by_number = {7: level(), 3: dx.Posterior(np.ones((1, 1)), np.ones((1, 1, 1)), np.float64(2))}
+    for value in (everything(), sampled(), by_number, jax.device_put(level()), plain):
         dx.save(value, path)
         assert_identical(dx.load(path), value)
         assert_identical(dx.load(path, like=value), value)
