@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from dynax.inference.gaussian.belief import Belief
-from dynax.models.conditionals import Conditional
+from dynax.models.conditionals import Conditional, MeanAndNoise
 from dynax.numerics.algebra import diagonal, epsilon
 from dynax.numerics.derivatives import pin
 from dynax.numerics.programs import Program, operations
@@ -40,19 +40,24 @@ def _held(mean: Program, centre: Array) -> Float[Array, "m n"]:
     return mode(lambda x: still(x))(lax.stop_gradient(centre))
 
 
-def jacobian(conditional: Conditional, about: Belief) -> Float[Array, "m n"]:
-    """The Jacobian at the belief's mean, which can itself be differentiated."""
+def expansion(conditional: Conditional, about: Belief) -> tuple[Float[Array, "m n"], MeanAndNoise]:
+    """The Jacobian at the belief's mean, which can itself be differentiated, and the moments."""
     mean = _traced_mean(conditional, about.mean)
     if _is_reverse_only(mean):
-        return pin(_held(mean, about.mean), _differences(mean, about))
-    return jax.jacfwd(lambda x: mean(x))(about.mean)
+        return pin(_held(mean, about.mean), _differences(mean, about)), conditional(about.mean)
+
+    def with_moments(x: Array) -> tuple[Array, MeanAndNoise]:
+        found = conditional(x)
+        return found[0], found
+
+    return jax.jacfwd(with_moments, has_aux=True)(about.mean)
 
 
 def jacobian_if_any(conditional: Conditional, about: Belief, held: bool) -> Float[Array, "m n"]:
     """The Jacobian, or 0 where there is none. If `held`, it is a constant to autodiff."""
     mean = _traced_mean(conditional, about.mean)
     try:
-        found = _held(mean, about.mean) if held else jacobian(conditional, about)
+        found = _held(mean, about.mean) if held else expansion(conditional, about)[0]
     except (NotImplementedError, ValueError):  # A call out to NumPy, say.
         return jnp.zeros((len(mean(about.mean)), len(about.mean)), about.mean.dtype)
     return jnp.where(lax.is_finite(found), found, 0)

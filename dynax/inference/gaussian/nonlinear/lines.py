@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float
 
 from dynax.core.angles import wrap
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.nonlinear.jacobians import jacobian, jacobian_if_any
+from dynax.inference.gaussian.nonlinear.jacobians import expansion, jacobian_if_any
 from dynax.inference.gaussian.nonlinear.rules import Rule
 from dynax.models.conditionals import Conditional
 from dynax.numerics.algebra import (
@@ -59,8 +59,8 @@ class Line(NamedTuple):
 
 def tangent(conditional: Conditional, about: Belief) -> Line:
     """The first-order expansion at the mean."""
-    value, noise = conditional(about.mean)
-    return Line(value, jacobian(conditional, about), noise)
+    matrix, (value, noise) = expansion(conditional, about)
+    return Line(value, matrix, noise)
 
 
 def _blind(about: Belief) -> Bool[Array, " n"]:
