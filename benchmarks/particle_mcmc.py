@@ -35,10 +35,14 @@ def _by_dynax(y: np.ndarray, iterations: int, **options: Any) -> dx.Chains:
 def _peer_options(y: np.ndarray, count: int, iterations: int) -> dict[str, Any]:
     from particles import distributions, state_space_models
 
+    class Prior(distributions.StructDist):
+        """The peer stores a one-entry array as a number, which a current NumPy refuses."""
+
+        def logpdf(self, theta: np.ndarray) -> float:
+            return super().logpdf(theta).item()
+
     unit = distributions.Uniform(0.0, 1.0)
-    prior = distributions.StructDist(
-        {"mu": distributions.Normal(0.0, 2.0), "rho": unit, "sigma": unit}
-    )
+    prior = Prior({"mu": distributions.Normal(0.0, 2.0), "rho": unit, "sigma": unit})
     start = np.array([(MU, RHO, SIGMA)], prior.dtype)
     model = state_space_models.StochVol
     return dict(ssm_cls=model, prior=prior, data=y, theta0=start, Nx=count, niter=iterations)
