@@ -52,7 +52,8 @@ class Clues:
         angles = 2 * np.pi * np.fft.rfftfreq(len(self.y))[1:]
         damping, centre = np.minimum(damping, 1 - 1 / len(self.y)), 2 * np.pi / period
         halves = (np.sin((angles + side * centre) / 2) for side in (-1, 1))
-        return np.sum([1 / ((1 - damping) ** 2 + 4 * damping * x**2) for x in halves], axis=0)
+        below, above = (1 / ((1 - damping) ** 2 + 4 * damping * x**2) for x in halves)
+        return below + above
 
     def likeliest_cycle(self, shortest: float, longest: float) -> tuple[float, float]:
         """The period and damping that best add to the other parts, by Whittle's likelihood."""
