@@ -53,7 +53,8 @@ class Posteriors(eqx.Module):
     def __getitem__(self, number: int) -> Any:
         group, row, length = self.places.table[number].tolist()
         post = indexable(self.groups[group]).of_series(row, length)
-        return post.labelled(lambda x: on_states(x, self.labels[number])) if self.labels else post
+        labels = self.labels[number] if self.labels else None
+        return post.labelled(lambda x: on_states(x, labels))
 
     @property
     def log_likelihoods(self) -> AnyArray:

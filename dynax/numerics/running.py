@@ -11,8 +11,12 @@ from dynax.numerics.fusion import call_as_kernel
 
 
 def _in_a_loop(combine: Callable[[Array, Array], Array]) -> Callable[[Array], Array]:
+    def step(so_far: Array, new: Array) -> tuple[Array, Array]:
+        so_far = combine(so_far, new)
+        return so_far, so_far
+
     def loop(x: Array) -> Array:
-        return lax.scan(lambda so_far, new: (combine(so_far, new),) * 2, x.dtype.type(0), x)[1]
+        return lax.scan(step, jnp.zeros((), x.dtype), x)[1]
 
     return lambda x: call_as_kernel(loop, (x,))
 

@@ -45,6 +45,7 @@ def test_the_mean_gradient_is_the_score(options):
     assert_mean_is(gradients(linear, at, **options), np.subtract(ahead, behind) / 2e-5, BIAS)
 
 
+@pytest.mark.slow
 def test_the_gradient_through_discrete_states():
     y = np.nan_to_num(Y)
     exact = (Regimes(0.80001).exactly(y)[0] - Regimes(0.79999).exactly(y)[0]) / 2e-5
@@ -82,6 +83,7 @@ def test_a_discrete_sampler_without_a_density_refuses_only_its_own_parameters():
     assert jax.eval_shape(jax.grad(lambda rho: total(1.9, rho)), 1.0).shape == ()
 
 
+@pytest.mark.slow
 def test_a_fit_agrees_with_the_exact_one_and_knows_when_it_has_not_finished():
     y = dx.simulate(linear([0.8, 1.0, 1.0, 0.0, 1.0]), 50, key=KEY)[1]
     model = linear([dx.interval(0.0, -1, 1), dx.positive(5.0), 1.0, 0.0, 1.0])

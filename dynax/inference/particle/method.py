@@ -130,7 +130,8 @@ class ParticleFilter(ParticleSteps):
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Particles, Evidence]:
         """The particles one step past the data, whose inputs reach that far."""
         first = self._first_state(model, data)
-        return passes.run(self._advance(lambda _: None), model, data, first)[::2]
+        state, _, found = passes.run(self._advance(lambda _: None), model, data, first)
+        return state, found
 
     def forecast(
         self, model: StateSpaceModel, data: Data, steps: int
