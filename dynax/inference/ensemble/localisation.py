@@ -50,7 +50,7 @@ def _neighbours(points: np.ndarray, among: np.ndarray, radius: float, period: An
             f"radius reaches {most:,} variables from each of {len(points):,} points, and the "
             f"limit is {_MOST_PAIRS:,} pairs. Use a smaller radius, or no localisation."
         )
-    distances, places = tree.query(points, range(1, most + 1))
+    distances, places = tree.query(points, range(1, most + 1))  # pyright: ignore[reportArgumentType]
     return Neighbours(np.asarray(places, np.int32), gaspari_cohn(np.asarray(distances) / radius))
 
 

@@ -18,7 +18,7 @@ Members = Float[Array, "N n"]
 
 def _tapered(left: Members, right: Members, near: Neighbours) -> Float[Array, "n k"]:
     """The entries of `left.T @ right` between neighbours."""
-    return near.weights * jnp.sum(left.T[:, None] * right.T[near.places], axis=2)
+    return jnp.sum(left.T[:, None] * right.T[near.places], axis=2) * near.weights
 
 
 def _times(band: Float[Array, "n k"], x: Float[Array, "n N"], near: Neighbours) -> Array:

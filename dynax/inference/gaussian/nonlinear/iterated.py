@@ -5,6 +5,7 @@ smoothed posterior, and smooths again, until the posterior stands still. With ta
 the Gauss-Newton search for the most probable path (Bell 1994).
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,7 +51,7 @@ class _Search(NamedTuple):
     path: Moments
     move: Float[Array, "2 T n"]
     share: Float[Array, ""]
-    count: Array
+    rounds: Array
 
     @property
     def distance(self) -> Float[Array, ""]:
@@ -74,13 +75,14 @@ def _settle(
         swings = jnp.sum(move * last.move) < -0.5 * jnp.sum(last.move**2)
         share = jnp.where(swings, last.share / 2, jnp.minimum(last.share * 1.25, 1))
         path = jax.tree.map(lambda x, dx: x + share * dx, last.path, proposed)
-        return _Search(path, move, share, last.count + 1)
+        return _Search(path, move, share, last.rounds + 1)
 
     def goes_on(last: _Search) -> Array:
-        return (last.count == 0) | ((last.distance > 1) & (last.count < most))
+        return (last.rounds == 0) | ((last.distance > 1) & (last.rounds < most))
 
     nothing = jnp.zeros((2, *path.mean.shape), path.mean.dtype)
-    end = lax.while_loop(goes_on, step, _Search(path, nothing, jnp.ones_like(nothing[0, 0, 0]), 0))
+    first = _Search(path, nothing, jnp.ones((), nothing.dtype), jnp.int32(0))
+    end = lax.while_loop(goes_on, step, first)
     return end.path, end.distance
 
 
@@ -122,7 +124,7 @@ class IteratedSmoother(Method):
         self.start = None if start is None else as_own_array(start, "start")
         self.max_iterations = check_count(max_iterations, "max_iterations")
 
-    def init(self, *_: Any) -> Any:
+    def init(self, *_: Any, **__: Any) -> Any:
         """It has no steps, as it looks at all the data at once."""
         raise InputError(
             "IteratedSmoother looks at all the data at once. To filter, forecast or go step by "
@@ -204,4 +206,4 @@ class IteratedSmoother(Method):
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """Draws of the whole state path, from the smoother's Gaussian."""
-        return self._run(model, data, lambda *given: Linearised.sample(*given, key, count))
+        return self._run(model, data, functools.partial(Linearised.sample, key=key, count=count))
