@@ -23,7 +23,10 @@ from dynax.inference.resumed import Resumed, ResumedPasses
 from dynax.inference.stepper import check_inputs_are_read
 from dynax.models.base import StateSpaceModel
 
-_RESUMED = {Kalman: ResumedKalman} | dict.fromkeys((EKF, UKF, EnKF, ParticleFilter), ResumedPasses)
+_RESUMED: dict[type, type[Resumed]] = {
+    Kalman: ResumedKalman,
+    **dict.fromkeys((EKF, UKF, EnKF, ParticleFilter), ResumedPasses),
+}
 """Any other method is resumed by its steps, as its own passes might ignore a stored state."""
 
 

@@ -58,16 +58,16 @@ class History(NamedTuple):
         if not is_pandas(y):
             return History(columns)
         stamps, leaves = y.index, [x.reshape(len(y), -1) for x in jax.tree.leaves(rows)]
-        rows = np.hstack([np.empty((len(y), 0)), *leaves])
+        table = np.hstack([np.empty((len(y), 0)), *leaves])
         # An index that starts again at 0 only counts its own rows.
         if self.stamps is not None and not (stamps.dtype.kind == "i" and stamps[0] == 0):
             stamps = _joined(self.stamps, stamps)
-            rows = np.vstack([np.resize(self.inputs, (len(self.stamps), rows.shape[1])), rows])
+            table = np.vstack([np.resize(self.inputs, (len(self.stamps), table.shape[1])), table])
             try:
-                check_spacing(Labels(stamps, None), model, rows if rows.size else None)
+                check_spacing(Labels(stamps, None), model, table if table.size else None)
             except InputError as error:
                 raise InputError(f"y must go on from the rows before it. {error}") from None
-        return History(columns, stamps[-_KEPT:], rows[-_KEPT:].copy())
+        return History(columns, stamps[-_KEPT:], table[-_KEPT:].copy())
 
 
 def _joined(earlier: Any, later: Any) -> Any:
