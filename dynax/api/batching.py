@@ -29,7 +29,7 @@ from dynax.inference.failures import COLLAPSED, explain_failure, warn_of_collaps
 from dynax.inference.method import Method
 from dynax.inference.randomised import for_series
 from dynax.models.base import StateSpaceModel
-from dynax.models.parametric import Parametric
+from dynax.models.parametric import Parametric, named_inputs
 from dynax.numerics.double import is_tracing
 from dynax.numerics.pieces import in_pieces, rows_per_piece
 from dynax.numerics.sharding import declare_mesh, map_rows, shard_rows
@@ -55,6 +55,7 @@ def as_series(
 
     A `model` that keeps time lets an uneven pandas index through.
     """
+    inputs = named_inputs(model, inputs)
     if not isinstance(y, Sequences):
         if mesh is None:
             return as_data(y, inputs, ahead, model)

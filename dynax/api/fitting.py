@@ -29,6 +29,7 @@ from dynax.learning.noisy_errors import NoisyMaxima
 from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import named_inputs
 
 
 def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
@@ -149,7 +150,7 @@ def fit_each(
     raises nothing and affects no other: its status says what happened.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    many, starts = as_sequences(ys, inputs), 1 + options.restarts
+    many, starts = as_sequences(ys, named_inputs(model, inputs)), 1 + options.restarts
     _check_fittable(model, many)
     options, inference = with_method(options, method, model, inference), _keyed(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)

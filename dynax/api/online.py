@@ -31,6 +31,7 @@ from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
 from dynax.inference.particle.cloud import Particles
 from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import named_inputs
 
 
 class Window(NamedTuple):
@@ -150,7 +151,7 @@ class Online(Summaries):
     def extend(self, y: Any, inputs: Any = None) -> Float[np.ndarray, " n"]:
         """`step` for each row of `y`, as fast as `filter`; returns the last state's mean."""
         refuse_tracing()
-        given = y, inputs
+        given = y, named_inputs(self._given, inputs)
         y, inputs, _ = jax.tree.map(np.asarray, as_data(*given, model=self._given))
         y = y if self._mark is None else y.astype(self._precision.dtype, copy=False)
         trial = copy.copy(self)

@@ -32,6 +32,7 @@ from dynax.inference.failures import explain_failure, explain_nan, has_nan
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
+from dynax.models.parametric import named_inputs
 
 
 def _run(
@@ -189,7 +190,7 @@ def simulate(
     A list of `steps` gives one series of each length. `start` sets the first state
     instead of drawing it, as a diffuse start requires.
     """
-    start = as_input_tree(start, "start")
+    start, inputs = as_input_tree(start, "start"), named_inputs(model, inputs)
     precision = Precision.of((model, start))
     blank = np.zeros if precision.on_host else jax.numpy.zeros
     if np.ndim(steps):

@@ -134,8 +134,8 @@ class TestRegression:
     def test_a_forecast_reads_the_inputs_ahead_and_keeps_its_dates(self):
         frame = pd.DataFrame(X, pd.period_range("2020-01", periods=30, freq="M"), ["a", "b"])
         model, y = dx.regression(frame.columns) + dx.noise(0.4), pd.Series(Y, frame.index)[:25]
-        ahead = dx.forecast(model, y, steps=5, inputs=dict(frame))
-        effect = dx.components(model, ahead, dict(frame))["regression"].mean
+        ahead = dx.forecast(model, y, steps=5, inputs=frame[["b", "a"]].assign(town="Ely"))
+        effect = dx.components(model, ahead, frame)["regression"].mean
         assert effect.index.equals(frame.index[25:])
         assert_allclose(effect[0], X[25:] @ np.linalg.lstsq(X[:25], Y[:25])[0])
 
