@@ -24,7 +24,9 @@ lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/pyright --pythonpath $(BIN)/python dynax
 	$(BIN)/lint-imports
 
+# The peer `particles` pins an old NumPy, but runs on a current one.
 benchmark: $(VENV)/has-benchmark
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps particles
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

@@ -5,6 +5,7 @@ from dynax.api.components import components
 from dynax.api.fitting import fit, fit_each
 from dynax.api.identifying import identify
 from dynax.api.log_density import LogDensity, log_density
+from dynax.api.mcmc import mcmc
 from dynax.api.online import Online
 from dynax.api.resuming import resume
 from dynax.api.verbs import filter, forecast, log_likelihood, sample_posterior, simulate, smooth
@@ -33,11 +34,16 @@ from dynax.diagnostics.steady_state import SteadyState, steady_state
 from dynax.diagnostics.whiteness import autocorrelation, ljung_box
 from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.ensemble.localisation import Localisation
+from dynax.inference.failures import CollapseWarning
 from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.gaussian.nonlinear.filters import EKF, UKF
 from dynax.inference.gaussian.nonlinear.iterated import IteratedSmoother
 from dynax.inference.method import Method
+from dynax.inference.particle.method import ParticleFilter
+from dynax.inference.particle.results import ParticlePosterior
 from dynax.learning.em.method import EM
+from dynax.learning.mcmc.result import Chains, MixingWarning
+from dynax.learning.mcmc.samplers import ParticleGibbs
 from dynax.learning.result import Fit
 from dynax.models.base import StateSpaceModel
 from dynax.models.linear_gaussian import LinearGaussian
@@ -50,6 +56,7 @@ from dynax.models.ready.motion import constant_acceleration, constant_velocity
 from dynax.models.ready.regression import regression
 from dynax.models.ready.seasonal import seasonal
 from dynax.models.ready.structural import cycle, level, noise, trend
+from dynax.models.ready.volatility import stochastic_volatility
 from dynax.models.starts import diffuse, stationary
 from dynax.storage.files import load, save
 
@@ -57,7 +64,9 @@ __all__ = [
     "EKF",
     "EM",
     "UKF",
+    "Chains",
     "ChiSquared",
+    "CollapseWarning",
     "Diagnosis",
     "EnKF",
     "Fit",
@@ -72,11 +81,15 @@ __all__ = [
     "Localisation",
     "LogDensity",
     "Method",
+    "MixingWarning",
     "Moments",
     "MultivariateNormal",
     "NonlinearGaussian",
     "Normal",
     "Online",
+    "ParticleFilter",
+    "ParticleGibbs",
+    "ParticlePosterior",
     "Poisson",
     "Posterior",
     "Posteriors",
@@ -110,6 +123,7 @@ __all__ = [
     "load",
     "log_density",
     "log_likelihood",
+    "mcmc",
     "nees",
     "noise",
     "parametric",
@@ -127,6 +141,7 @@ __all__ = [
     "stable",
     "stationary",
     "steady_state",
+    "stochastic_volatility",
     "time_steps",
     "trend",
     "unwrap",

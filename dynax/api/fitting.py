@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
@@ -44,17 +42,6 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
 
 def _precision(data: Data | Sequences) -> Precision:
     return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
-
-
-def _keyed(inference: Method | None, key: PRNGKeyArray | None) -> Method | None:
-    """The method with its key as plain numbers, which a fit can copy to the host."""
-    return jax.tree.map(
-        lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, with_key(inference, key)
-    )
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _with_errors(fit: Fit, options: Options) -> Fit:
@@ -111,7 +98,7 @@ def fit(
     data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
     _check_fittable(model, data)
     model = started(model, data)
-    options, inference = with_method(options, method, model, inference), _keyed(inference, key)
+    options, inference = with_method(options, method, model, inference), with_key(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision = _precision(data)
     with precision.scope():
@@ -152,7 +139,7 @@ def fit_each(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     many, starts = as_sequences(ys, named_inputs(model, inputs)), 1 + options.restarts
     _check_fittable(model, many)
-    options, inference = with_method(options, method, model, inference), _keyed(inference, key)
+    options, inference = with_method(options, method, model, inference), with_key(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]

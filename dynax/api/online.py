@@ -42,7 +42,7 @@ class Window(NamedTuple):
     inputs: PyTree | None
 
 
-_choose = eqx.filter_jit(tasks._choose)
+_choose = eqx.filter_jit(tasks.choose)
 
 
 def _covariance(state: Any) -> Any:

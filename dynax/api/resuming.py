@@ -15,7 +15,7 @@ from dynax.core.time_variation import PerStep, at_step, is_per_step
 from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.kalman import Kalman
-from dynax.inference.gaussian.nonlinear.filters import EKF, UKF
+from dynax.inference.gaussian.nonlinear.filters import EKF, UKF, GaussHermite
 from dynax.inference.gaussian.resuming import ResumedKalman
 from dynax.inference.method import Method
 from dynax.inference.particle.method import ParticleFilter
@@ -25,7 +25,7 @@ from dynax.models.base import StateSpaceModel
 
 _RESUMED: dict[type, type[Resumed]] = {
     Kalman: ResumedKalman,
-    **dict.fromkeys((EKF, UKF, EnKF, ParticleFilter), ResumedPasses),
+    **dict.fromkeys((EKF, UKF, GaussHermite, EnKF, ParticleFilter), ResumedPasses),
 }
 """Any other method is resumed by its steps, as its own passes might ignore a stored state."""
 
@@ -65,7 +65,7 @@ def last_state(method: Method, model: StateSpaceModel, data: Data, _: None) -> t
         predicted, before = method.predict_next(model, data._replace(y=data.y[:last]))
     else:
         predicted, before = (
-            method._first_state(model, data),
+            method.first_state(model, data),
             Evidence(jnp.zeros((), data.y.dtype), 0),
         )
     state, log_density = method.update(at_step(model, last), predicted, data.y[last], u)

@@ -32,9 +32,10 @@ def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
     return model
 
 
-def _choose(
+def choose(
     method: Method | None, model: StateSpaceModel, length: int | None
 ) -> tuple[Method, StateSpaceModel]:
+    """The method to use, and the unwrapped model."""
     model = unwrapped(model, length)
     if method is None and isinstance(model, LinearGaussian):
         return Kalman(), model
@@ -50,12 +51,12 @@ def _choose(
 
 def is_kalman(method: Method | None, model: StateSpaceModel) -> bool:
     """Whether the method is the Kalman filter, whose covariances do not depend on the values."""
-    return isinstance(_choose(method, model, None)[0], Kalman)
+    return isinstance(choose(method, model, None)[0], Kalman)
 
 
 def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evidence:
     """The log-likelihood, and where it fails."""
-    method, model = _choose(method, model, len(data.y))
+    method, model = choose(method, model, len(data.y))
     return method.evidence(model, data)
 
 
@@ -68,7 +69,7 @@ def posterior(
     method: Method | None, model: StateSpaceModel, data: Data, _: None, verb: str
 ) -> Outcome:
     """The result of the method's `filter` or `smooth`. Bare moments become a `Posterior`."""
-    method, model = _choose(method, model, len(data.y))
+    method, model = choose(method, model, len(data.y))
     result, found = getattr(method, verb)(model, data)
     if not hasattr(result, "log_likelihood"):
         result = Posterior(result.mean, result.cov, found.log_likelihood)
@@ -81,7 +82,7 @@ def forecast(
     method: Method | None, model: StateSpaceModel, data: Data, _: None, steps: int
 ) -> Outcome:
     """The `Forecast`."""
-    method, model = _choose(method, model, len(data.y) + steps)
+    method, model = choose(method, model, len(data.y) + steps)
     (ahead, found), (of_states, of_y) = method.forecast(model, data, steps), declared_angles(model)
     return ahead.replaced(angles=of_y, states=ahead.states.replaced(angles=of_states)), found
 
@@ -90,7 +91,7 @@ def sample(
     method: Method | None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
 ) -> Outcome:
     """Draws of the state path."""
-    method, model = _choose(method, model, len(data.y))
+    method, model = choose(method, model, len(data.y))
     return method.sample_posterior(model, data, key, count)
 
 

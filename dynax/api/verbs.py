@@ -35,7 +35,7 @@ from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import named_inputs
 
 
-def _run(
+def run_task(
     task: Task,
     method: Method | None,
     model: StateSpaceModel,
@@ -85,7 +85,7 @@ def log_likelihood(
     impossible data.
     """
     data = as_series(y, inputs, mesh, model=model)
-    return _run(tasks.log_likelihood, with_key(method, key), model, data, mesh)[1]
+    return run_task(tasks.log_likelihood, with_key(method, key), model, data, mesh)[1]
 
 
 def _posterior(
@@ -97,7 +97,7 @@ def _posterior(
     mesh: Mesh | None,
 ) -> Any:
     data = as_series(y, inputs, mesh, model=model)
-    result, total = _run(tasks.posterior, method, model, data, mesh, verb)
+    result, total = run_task(tasks.posterior, method, model, data, mesh, verb)
     if isinstance(data, Sequences):
         return Posteriors(result, data.places, total, data.labels)
     return result.labelled(lambda x: on_states(x, Labels.of(y))) if is_pandas(y) else result
@@ -147,7 +147,7 @@ def forecast(
     steps = check_count(steps, "steps")
     data = as_series(y, inputs, mesh, steps, model)
     method = with_key(method, key)
-    result = _run(tasks.forecast, method, model, data, mesh, steps, ahead=steps)[0]
+    result = run_task(tasks.forecast, method, model, data, mesh, steps, ahead=steps)[0]
     result = in_order(result, data.places) if isinstance(data, Sequences) else result
     _refuse_nan("The forecast", model, data, result, after_data=True)
     labels = Labels.of(y, inputs) if is_pandas(y) else None
@@ -170,7 +170,7 @@ def sample_posterior(
     data never determine has no posterior, and its draws are NaN.
     """
     data, count = as_series(y, inputs, mesh, model=model), check_count(num_samples, "num_samples")
-    paths = _run(tasks.sample, method, model, data, mesh, count, key=check_key(key))[0]
+    paths = run_task(tasks.sample, method, model, data, mesh, count, key=check_key(key))[0]
     if isinstance(data, Data):
         return paths
     return jax.tree.map(lambda *groups: by_series(groups, data.places, time_axis=1), *paths)
@@ -199,7 +199,7 @@ def simulate(
     else:
         data = as_series(blank(check_count(steps, "steps"), precision.dtype), inputs, mesh)
         check_input_spacing(inputs, model, data)
-    drawn = _run(tasks.simulate, None, model, data, mesh, start, key=check_key(key))[0]
+    drawn = run_task(tasks.simulate, None, model, data, mesh, start, key=check_key(key))[0]
     if isinstance(data, Sequences):
         drawn = jax.tree.map(lambda *groups: by_series(groups, data.places), *drawn)
     _refuse_nan("The simulation", model, data, drawn, after_data=False)

@@ -75,6 +75,9 @@ class Posteriors(eqx.Module):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__:
             raise AttributeError(name)
+        field = self.groups[0].__dataclass_fields__.get(name)
+        if field is not None and field.metadata.get("static"):
+            return getattr(self.groups[0], name)
         if name in self.groups[0].timeless_fields:
             return in_order([getattr(group, name) for group in self.groups], self.places)
         if callable(getattr(type(self.groups[0]), name, None)):

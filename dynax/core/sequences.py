@@ -12,6 +12,7 @@ from dynax.core.arrays import AnyArray, as_array, is_traced, resized
 from dynax.core.checks import check_finite
 from dynax.core.data import Data, as_input_tree, as_rows
 from dynax.core.errors import InputError, naming_series
+from dynax.core.frames.continuity import check_column_order
 from dynax.core.frames.labels import Labels, on_sensors
 from dynax.core.frames.spacing import check_spacing
 from dynax.core.precision import to_host
@@ -171,6 +172,8 @@ def _from_list(ys: list[Any], inputs: Any) -> tuple[list[Group], int]:
 
 
 def _labels(ys: list[Any], inputs: Any) -> tuple[Labels | None, ...] | None:
+    for name, pieces in (("y", ys), ("inputs", () if inputs is None else inputs)):
+        check_column_order((getattr(piece, "columns", None) for piece in pieces), name)
     each = []
     for number, y in enumerate(ys):
         with naming_series(number):

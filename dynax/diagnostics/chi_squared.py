@@ -2,7 +2,7 @@
 
 import equinox as eqx
 import numpy as np
-from scipy import special
+import scipy
 
 from dynax.core.arrays import AnyArray
 from dynax.core.errors import InputError
@@ -32,7 +32,9 @@ class ChiSquared(eqx.Module):
         check_probability(level, "level", 0.95)
         dof = np.asarray(self.dof)
         counts = np.append(np.nan, np.arange(1, dof.max() + 1))
-        lower, upper = (special.chdtri(counts, 0.5 + side * level / 2)[dof] for side in (1, -1))
+        lower, upper = (
+            scipy.special.chdtri(counts, 0.5 + side * level / 2)[dof] for side in (1, -1)
+        )
         return labelled_like(lower, self.values), labelled_like(upper, self.values)
 
     def outside(self, level: float = 0.95) -> float:

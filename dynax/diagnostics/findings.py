@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import special
 
 from dynax.diagnostics.whiteness import Correlogram
 
@@ -56,8 +56,13 @@ def size(sample: Sample) -> list[Finding]:
         subjects.insert(0, "The errors")
     counts, findings = np.where(counts > 0, counts, np.nan), []
     for test, problem, tail, advice in (
-        ("too large", "overconfident", special.chdtrc, "Q or R is too small, or y has outliers."),
-        ("too small", "underconfident", special.chdtr, "Q or R is too large."),
+        (
+            "too large",
+            "overconfident",
+            scipy.special.chdtrc,
+            "Q or R is too small, or y has outliers.",
+        ),
+        ("too small", "underconfident", scipy.special.chdtr, "Q or R is too large."),
     ):
         if worst := _worst(tail(counts, squares)):
             (case,), p_value = worst
@@ -75,7 +80,7 @@ def bias(sample: Sample) -> list[Finding]:
         if len(own) > 1 and (spread := own.std(ddof=1)) > 0:
             means[sensor] = own.mean()
             t = abs(means[sensor]) * len(own) ** 0.5 / spread
-            p_values[sensor] = 2 * special.stdtr(len(own) - 1, -t)
+            p_values[sensor] = 2 * scipy.special.stdtr(len(own) - 1, -t)
     if not (worst := _worst(p_values)):
         return []
     (sensor,), p_value = worst
@@ -98,7 +103,7 @@ def _portmanteau(found: Correlogram) -> tuple[float, int]:
     if not (dof := np.count_nonzero(used)):
         return np.nan, 0
     scale = 1 + (3 * np.mean(1 / pairs[used]) + 4 * (dof - 1) / found.present[0])
-    p_value = special.chdtrc(dof / scale, terms[used].sum() / scale)
+    p_value = scipy.special.chdtrc(dof / scale, terms[used].sum() / scale)
     return p_value, int(np.argmax(np.where(used, terms, 0)))
 
 
@@ -141,7 +146,7 @@ def _cross_correlations(sample: Sample, lag: int) -> Float[np.ndarray, "2 m m"]:
     distinct = ~np.eye(len(count), dtype=bool) if lag else ~np.tri(len(count), dtype=bool)
     tested = distinct & (count > 2) & (spreads > 0)
     r = (count * (a.T @ b) - sum_a * sum_b) / np.sqrt(np.where(tested, spreads, np.nan))
-    return np.stack([r, special.betainc(count / 2 - 1, 0.5, np.maximum(1 - r**2, 0))])
+    return np.stack([r, scipy.special.betainc(count / 2 - 1, 0.5, np.maximum(1 - r**2, 0))])
 
 
 def dependence(sample: Sample) -> list[Finding]:

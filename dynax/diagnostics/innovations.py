@@ -38,7 +38,7 @@ class Innovations(eqx.Module):
 def _task(
     method: Method | None, model: StateSpaceModel, data: Data, _: None, covariances: bool
 ) -> tasks.Outcome:
-    method, model = tasks._choose(method, model, len(data.y))
+    method, model = tasks.choose(method, model, len(data.y))
     return method.innovations(model, data, covariances)
 
 
@@ -52,7 +52,7 @@ def each_series(
 ) -> list[Innovations]:
     """The innovations of one series or of many, with `cov` only if `covariances`."""
     data = as_series(y, inputs, None, model=model)
-    found = verbs._run(_task, method, model, data, None, covariances)[0]
+    found = verbs.run_task(_task, method, model, data, None, covariances)[0]
     if not isinstance(data, Sequences):
         return [_labelled(found, Labels.of(y, inputs))]
     groups, places = indexable(found), data.places.table.tolist()

@@ -10,7 +10,7 @@ from dynax.api.tasks import unwrapped
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.errors import InferenceError, InputError
 from dynax.core.precision import Precision
-from dynax.inference.failures import _check_model
+from dynax.inference.failures import check_model
 from dynax.inference.gaussian.covariance_form import symmetric
 from dynax.inference.gaussian.riccati import Riccati, stabilising_gain, steady_covariance
 from dynax.inference.gaussian.stepper import fixed_equations
@@ -59,7 +59,7 @@ def steady_state(model: StateSpaceModel) -> SteadyState:
     found, checks = precision.run(_solved, model, precision.dtype.type(0))
     if is_traced(found) or np.isfinite(found.gain).all():
         return found
-    _check_model(model, precision, None, 0)
+    check_model(model, precision, None, 0)
     if not checks[0]:
         reason = (
             "a state that does not decay is not seen by any sensor, so its variance never settles"

@@ -6,8 +6,8 @@ A lag counts the pairs of steps that are both present. With no gaps these are th
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy import special
 
 from dynax.core.arrays import as_array, is_pandas, is_traced
 from dynax.core.checks import check_count
@@ -63,7 +63,7 @@ class Correlogram(NamedTuple):
         terms = (self.values / self.standard_errors) ** 2
         dof = np.cumsum(~np.isnan(terms), axis=0)
         statistic = np.where(dof > 0, np.nancumsum(terms, axis=0), np.nan)
-        return LjungBox(statistic, special.chdtrc(dof, statistic))
+        return LjungBox(statistic, scipy.special.chdtrc(dof, statistic))
 
 
 def check_lags(lags: Any, steps: int) -> int:

@@ -60,7 +60,8 @@ class CheckedMethod(Method):
     @abc.abstractmethod
     def _observe(self, model: StateSpaceModel, state: Any, u: PyTree | None) -> Moments: ...
 
-    def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
+    def first_state(self, model: StateSpaceModel, data: Data) -> Any:
+        """The first state, in the precision of the data."""
         return self._init(model, jnp.zeros((), data.y.dtype))
 
     def init(self, model: StateSpaceModel) -> Any:

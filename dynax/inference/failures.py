@@ -50,7 +50,7 @@ def warn_of_collapse(evidence: Evidence, first_step: int = 0, series: str = "") 
     )
 
 
-def _check_model(
+def check_model(
     model: StateSpaceModel, precision: Precision, inputs: PyTree, first_step: int
 ) -> None:
     """Ask a parametric model before its matrices: it knows the user's words for things."""
@@ -72,7 +72,7 @@ def explain_failure(
     if math.isfinite(evidence.log_likelihood):
         return warn_of_collapse(evidence, first_step)
     check_observations(np.asarray(data.y), first_step)
-    _check_model(model, Precision.of(data.y), data.inputs, first_step)
+    check_model(model, Precision.of(data.y), data.inputs, first_step)
     if evidence.sound_steps <= COLLAPSED:  # Zero is a fair estimate of a likelihood.
         return warn_of_collapse(evidence, first_step)
     if evidence.sound_steps == REFUSED:
@@ -105,7 +105,7 @@ def explain_nan(
     model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str
 ) -> None:
     """Raise the reason why a concrete result, whose leaves lead with time, holds NaN."""
-    _check_model(model, Precision.of(result), inputs, 0)
+    check_model(model, Precision.of(result), inputs, 0)
     bad = [np.argwhere(np.isnan(leaf))[0, 0] for leaf in jax.tree.leaves(result) if has_nan(leaf)]
     raise InferenceError(
         f"{what} is NaN at step {first_step + min(bad)}: a value is invalid or has overflowed."

@@ -49,7 +49,7 @@ def with_next(rows: PyTree, start: Int[Array, ""] | int, count: int) -> tuple[Py
     return window((rows, later), start, count)
 
 
-def _as_scan(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> tuple[Any, ...]:
+def as_scan(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> tuple[Any, ...]:
     """The arguments of a scan that carries a prediction and a `Tally`."""
     setting, varying = over_time(model, data)
 
@@ -71,12 +71,13 @@ def run_steps(
     advance: Advance, model: StateSpaceModel, data: Data, first: Any
 ) -> tuple[Any, Any, Evidence]:
     """The prediction past the data, what each step kept, and the evidence."""
-    (state, tally), (_, kept) = fused_scan(*_as_scan(advance, model, data, first))
+    (state, tally), (_, kept) = fused_scan(*as_scan(advance, model, data, first))
     return state, kept, tally.evidence
 
 
 @jax.custom_jvp
-def _evidence(step: Program, carry: PyTree, rows: PyTree) -> Evidence:
+def scan_evidence(step: Program, carry: PyTree, rows: PyTree) -> Evidence:
+    """The evidence in the last carry of a scan whose outputs are the log-densities."""
     return scan_values(lambda *given: (step(*given)[0], None), carry, rows)[0][1].evidence
 
 
@@ -95,7 +96,7 @@ def _plain_score(wanted: PyTree, *given: PyTree) -> tuple[Evidence, PyTree]:
     return found, gradients
 
 
-@functools.partial(_evidence.defjvp, symbolic_zeros=True)
+@functools.partial(scan_evidence.defjvp, symbolic_zeros=True)
 def _evidence_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[Any, Any]:
     wanted = jax.tree.map(is_perturbed, tuple(tangents))
     rules = (functools.partial(rule, wanted) for rule in (_plain_score, _score))
@@ -108,10 +109,10 @@ def _evidence_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tupl
 
 def sum_steps(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> Evidence:
     """The evidence alone, whose gradient is one tuned pass back through the steps."""
-    step, carry, rows = _as_scan(advance, model, data, first)
+    step, carry, rows = as_scan(advance, model, data, first)
 
     def term(carry: PyTree, row: PyTree) -> tuple[PyTree, Array]:
         carry, (log_density, _) = step(carry, row)
         return carry, log_density
 
-    return _evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)
+    return scan_evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)

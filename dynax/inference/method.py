@@ -66,7 +66,8 @@ class Method(eqx.Module):
     def _lacks(self, verb: str) -> InputError:
         return InputError(f"{type(self).__name__} does not offer {verb}. Use another method=.")
 
-    def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
+    def first_state(self, model: StateSpaceModel, data: Data) -> Any:
+        """The prediction with which a pass over `data` begins."""
         return self.init(model)
 
     def _stepping(self, record: Callable[..., Any] | None) -> Advance:
@@ -84,12 +85,12 @@ class Method(eqx.Module):
         self, model: StateSpaceModel, data: Data, record: Callable[..., Any] | None = None
     ) -> tuple[Any, Any, Evidence]:
         """Each step leaves its filtered moments, or `record(model, prediction, y, u)`."""
-        first = self._first_state(cast(model, data.y.dtype), data)
+        first = self.first_state(cast(model, data.y.dtype), data)
         return run_steps(self._stepping(record), model, data, first)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
-        first = self._first_state(cast(model, data.y.dtype), data)
+        first = self.first_state(cast(model, data.y.dtype), data)
         return sum_steps(self._stepping(lambda *_: None), model, data, first)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
@@ -130,7 +131,7 @@ class Method(eqx.Module):
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""
         model = cast(model, data.y.dtype)
-        return self.smooth_from(model, data, self._first_state(model, data))
+        return self.smooth_from(model, data, self.first_state(model, data))
 
     def smooth_from(
         self, model: StateSpaceModel, data: Data, state: Any

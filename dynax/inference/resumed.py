@@ -79,7 +79,8 @@ class Resumed(Method):
         """That of `method`."""
         return self.method.smooth_from(model, data, state)
 
-    def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
+    def first_state(self, model: StateSpaceModel, data: Data) -> Any:
+        """The prediction from the stored state."""
         return prediction_from(self.method, model, self.state, data)
 
 
@@ -88,14 +89,14 @@ def _with_stored_start(cls: type[Method]) -> type[Method]:
     class Started(cls):
         stored: Any = None
 
-        def _first_state(self, model: StateSpaceModel, data: Data) -> Any:
+        def first_state(self, model: StateSpaceModel, data: Data) -> Any:
             return prediction_from(self, model, self.stored, data)
 
     return Started
 
 
 class ResumedPasses(Resumed):
-    """`Resumed` with the method's own passes and results, all of which start at `_first_state`."""
+    """`Resumed` with the method's own passes and results, all of which start at `first_state`."""
 
     @property
     def _passes(self) -> Method:

@@ -13,6 +13,8 @@ def _copy(leaf: Any) -> Any:
     # A JAX array may share memory with the NumPy array that it was made from.
     if isinstance(leaf, jax.Array) and isinstance(leaf.sharding, NamedSharding):
         return jax.device_put(leaf, leaf.sharding, may_alias=False)
+    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return leaf
     return np.array(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf
 
 

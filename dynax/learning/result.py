@@ -94,7 +94,7 @@ class Fit:
         if isinstance(model, Parametric):
             with self._ends.precision.scope():
                 model = eqx.filter_eval_shape(paramax.unwrap, model)
-        return len(model._partition().diffuse) if isinstance(model, LinearGaussian) else 0
+        return len(model.start_partition().diffuse) if isinstance(model, LinearGaussian) else 0
 
     @functools.cached_property
     def _uncertainty(self) -> Uncertainty:

@@ -89,7 +89,7 @@ class LinearGaussian(StateSpaceModel):
     def __check_init__(self) -> None:
         for equation in (TRANSITION, EMISSION):
             check_shapes(equation, self._quantities(equation), self._size())
-        self._partition()
+        self.start_partition()
         self.check_values()
 
     def _quantities(self, equation: Equation) -> dict[str, Any]:
@@ -103,7 +103,8 @@ class LinearGaussian(StateSpaceModel):
                 return Size(shape[-1] if shape else 1, f"{name} has shape {shape}")
         return Size(1, "no vector m0 says that there is more than one state")
 
-    def _partition(self) -> Partition:
+    def start_partition(self) -> Partition:
+        """Which states start as known, which as stationary and which as diffuse."""
         size, cov = self._size(), known_covariance(self.P0)
         for name, quantity in (("m0", self.m0), ("P0", cov)):
             if is_per_step(quantity) or callable(quantity):
@@ -124,7 +125,7 @@ class LinearGaussian(StateSpaceModel):
         quantities = self._quantities(TRANSITION) | self._quantities(EMISSION)
         start = {"m0": self.m0, "P0": known_covariance(self.P0)}
         check_quantities(quantities | start, inputs, first_step)
-        states = self._partition().stationary
+        states = self.start_partition().stationary
         if states and isinstance(self.F, np.ndarray | jax.Array) and not is_traced(self.F):
             check_stationary(np.atleast_2d(self.F), states)
 
@@ -134,7 +135,7 @@ class LinearGaussian(StateSpaceModel):
 
     def prior(self, dtype: Any) -> Prior:
         """The distribution of the first state, as arrays."""
-        size, parts = self._size(), self._partition()
+        size, parts = self._size(), self.start_partition()
         n = size.length
         cov = jnp.zeros(n, dtype)
         if parts.known:

@@ -257,3 +257,9 @@ def test_arrays_never_import_pandas():
         "assert not {'pandas', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_series_with_their_columns_in_another_order_are_refused():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    with pytest.raises(dx.InputError, match="read by position"):
+        dx.Sequences([frame, frame[["b", "a"]]])

@@ -178,5 +178,5 @@ class EnKF(CheckedMethod, Randomised):
         if count > self.members:
             raise InputError(f"num_samples is {count}, but there are only {self.members} members.")
         keyed = with_key(self, key)
-        paths, evidence = keyed._paths(model, data, keyed._first_state(model, data))
+        paths, evidence = keyed._paths(model, data, keyed.first_state(model, data))
         return wrap(jnp.swapaxes(paths[:, :count], 0, 1), declared_angles(model)[0]), evidence

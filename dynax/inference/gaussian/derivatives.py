@@ -33,7 +33,7 @@ _FEW_SENSORS = 8
 _FIELDS = ("F", "Q", "b", "H", "R", "m0", "P0")
 
 
-def _sparing_diagonal_noise(run: Callable[[System, Series], Any]) -> Callable[..., Any]:
+def sparing_diagonal_noise(run: Callable[[System, Series], Any]) -> Callable[..., Any]:
     """`run`, in time linear in the sensors whenever a full matrix `R` is in fact diagonal."""
 
     def choose(system: System, series: Series) -> Any:
@@ -72,7 +72,7 @@ def _evidence_jvp(
     slopes = {name: t for name, t in slopes.items() if any(map(is_perturbed, jax.tree.leaves(t)))}
     wanted = tuple(slopes)
     tuned = functools.partial(score, wanted, run=round_trip)
-    tuned = tuned if "R" in wanted else _sparing_diagonal_noise(tuned)
+    tuned = tuned if "R" in wanted else sparing_diagonal_noise(tuned)
     found, gradients = with_derivatives_of(functools.partial(_plain_score, wanted), tuned)(*primals)
     terms = jax.tree.leaves(jax.tree.map(lambda g, t: jnp.sum(g * t), gradients, slopes))
     slope = sum(terms, jnp.zeros_like(found.log_likelihood))
@@ -94,14 +94,14 @@ def _passes(forward: Driver, round_trip: Driver) -> Passes:
 
     @jax.custom_jvp
     def evidence(system: System, series: Series) -> Evidence:
-        return _sparing_diagonal_noise(predict_next)(system, series)[1]
+        return sparing_diagonal_noise(predict_next)(system, series)[1]
 
     evidence.defjvp(functools.partial(_evidence_jvp, round_trip), symbolic_zeros=True)
 
     def differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
         return with_derivatives_of(
             lambda system, series: (plain(system, series), evidence(system, series)),
-            _sparing_diagonal_noise(tuned),
+            sparing_diagonal_noise(tuned),
         )
 
     return Passes(

@@ -123,7 +123,6 @@ class FilterPass(Recursion):
 
     constants: Quantities
     """Here `Q` is a root; a `Q` that varies has a `noise_root` beside it. `R` has been checked."""
-    slack: float = eqx.field(static=True)
     keep: Keep = eqx.field(static=True)
 
     def matrices(self, inputs: Quantities) -> tuple[Array, Array, Array, Array]:
@@ -212,7 +211,7 @@ def set_up_filter(system: System, series: Series, keep: Keep) -> tuple[FilterPas
         spread, Progress(jnp.where(valid, system.m0, jnp.nan), Tally.start(system.m0.dtype))
     )
     steps = Steps(rows | _factored_rows(rows, system.slack), _repeats(rows))
-    return FilterPass(constants | noise, system.slack, keep), carry, steps
+    return FilterPass(constants | noise, keep), carry, steps
 
 
 def predict_next(

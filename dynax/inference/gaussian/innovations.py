@@ -15,7 +15,7 @@ from dynax.core.system import Affine, System
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.derivatives import Passes, _sparing_diagonal_noise
+from dynax.inference.gaussian.derivatives import Passes, sparing_diagonal_noise
 from dynax.inference.gaussian.filtering import (
     FilterPass,
     Progress,
@@ -60,7 +60,7 @@ def tuned_innovations(
 ) -> tuple[Residuals, Evidence]:
     """Each step's prediction error, and the evidence."""
     forward, first, steps = set_up_filter(system, series, "gains")
-    forward = _InnovationPass(forward.constants, forward.slack, forward.keep, covariances)
+    forward = _InnovationPass(forward.constants, forward.keep, covariances)
     (_, progress), residuals = run(forward, first, steps)
     return residuals, progress.tally.evidence
 
@@ -89,5 +89,5 @@ def innovation_pass(
     """`tuned_innovations`, made differentiable to any order."""
     return with_derivatives_of(
         lambda *arrays: (_plain_innovations(covariances, *arrays), passes.evidence(*arrays)),
-        _sparing_diagonal_noise(functools.partial(tuned_innovations, covariances, run=run)),
+        sparing_diagonal_noise(functools.partial(tuned_innovations, covariances, run=run)),
     )

@@ -48,7 +48,8 @@ class KalmanState(eqx.Module, Summaries):
         return self.belief.cov
 
 
-def _linear(model: StateSpaceModel) -> LinearGaussian:
+def as_linear(model: StateSpaceModel) -> LinearGaussian:
+    """The unwrapped model, which must be linear."""
     model = paramax.unwrap(model)
     if not isinstance(model, LinearGaussian):
         raise InputError(
@@ -58,7 +59,8 @@ def _linear(model: StateSpaceModel) -> LinearGaussian:
     return model
 
 
-def _check_sensors(y: Array, H: Any) -> None:
+def check_sensor_count(y: Array, H: Any) -> None:
+    """Refuse data with another number of sensors than `H` has."""
     shape = jax.tree.leaves(H)[0].shape[-2:]
     if y.shape[-1] != shape[0]:
         raise InputError(
@@ -66,9 +68,10 @@ def _check_sensors(y: Array, H: Any) -> None:
         )
 
 
-def _arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
-    system = _linear(model).system(data.inputs, data.y.dtype)
-    _check_sensors(data.y, system.H)
+def linear_arrays(model: StateSpaceModel, data: Data) -> tuple[System, Series]:
+    """The model and the data as the passes take them."""
+    system = as_linear(model).system(data.inputs, data.y.dtype)
+    check_sensor_count(data.y, system.H)
     return system, Series.of(data.y, system.d, data.length)
 
 
@@ -76,7 +79,7 @@ def _one_step(
     model: StateSpaceModel, equation: Equation, state: KalmanState, u: PyTree | None
 ) -> tuple[Affine, float]:
     """An equation's arrays at the state's step, NaN past the last `per_step` entry."""
-    model, dtype = _linear(model), state.mean.dtype
+    model, dtype = as_linear(model), state.mean.dtype
     step = at_step(model, state.step).one_step(equation, u, dtype)
     for _, shape in per_step_shapes(model):
         step = step._replace(matrix=jnp.where(state.step < shape[0], step.matrix, jnp.nan))
@@ -117,11 +120,12 @@ class Kalman(CheckedMethod):
             raise InputError(f"parallel must be True or False, not {self.parallel!r}.")
 
     @property
-    def _passes(self) -> Passes:
+    def passes(self) -> Passes:
+        """The sequential passes, or the parallel ones."""
         return PARALLEL if self.parallel else SEQUENTIAL
 
     def _init(self, model: StateSpaceModel, like: Array) -> KalmanState:
-        model = _linear(model)
+        model = as_linear(model)
         first = belief.start(model.prior(like.dtype), model.slack(like.dtype))
         return KalmanState(first, jnp.int32(0))
 
@@ -134,7 +138,7 @@ class Kalman(CheckedMethod):
         self, model: StateSpaceModel, state: KalmanState, y: Array, u: PyTree | None
     ) -> tuple[KalmanState, Float[Array, ""]]:
         emission, slack = _one_step(model, EMISSION, state, u)
-        _check_sensors(y, emission.matrix)
+        check_sensor_count(y, emission.matrix)
         given = state.belief, emission, y.astype(state.mean.dtype)
         updated, log_density = _kernel(_seen, slack)(*given)
         return KalmanState(updated, state.step), log_density
@@ -145,30 +149,30 @@ class Kalman(CheckedMethod):
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
-        return self._passes.evidence(*_arrays(model, data))
+        return self.passes.evidence(*linear_arrays(model, data))
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
-        return self._passes.filter_moments(*_arrays(model, data))
+        return self.passes.filter_moments(*linear_arrays(model, data))
 
     def innovations(
         self, model: StateSpaceModel, data: Data, covariances: bool
     ) -> tuple[Residuals, Evidence]:
         """Each step's `innovation`, with its covariance if `covariances`."""
         driver = parallel.run_forward if self.parallel else run_forward
-        return innovation_pass(covariances, self._passes, driver)(*_arrays(model, data))
+        return innovation_pass(covariances, self.passes, driver)(*linear_arrays(model, data))
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
-        predicted, evidence = self._passes.predict_next(*_arrays(model, data))
+        predicted, evidence = self.passes.predict_next(*linear_arrays(model, data))
         return KalmanState(predicted, jnp.int32(data.end)), evidence
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""
-        return self._passes.smooth_moments(*_arrays(model, data))
+        return self.passes.smooth_moments(*linear_arrays(model, data))
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """Draws of the whole state path given all the observations."""
-        return self._passes.sample_paths(*_arrays(model, data), key, count)
+        return self.passes.sample_paths(*linear_arrays(model, data), key, count)

@@ -19,10 +19,10 @@ from dynax.core.system import System
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import filtering, parallel, smoothing
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.derivatives import _sparing_diagonal_noise
+from dynax.inference.gaussian.derivatives import sparing_diagonal_noise
 from dynax.inference.gaussian.filtering import Series
 from dynax.inference.gaussian.innovations import innovation_pass, tuned_innovations
-from dynax.inference.gaussian.kalman import Kalman, KalmanState, _arrays
+from dynax.inference.gaussian.kalman import Kalman, KalmanState, linear_arrays
 from dynax.inference.residuals import Residuals
 from dynax.inference.resumed import Resumed
 from dynax.models.base import StateSpaceModel
@@ -43,7 +43,7 @@ def _from_root(
         return driver(forward, first._replace(slow=start.spread), *others)
 
     system = dataclasses.replace(system, m0=start.mean, P0=jnp.zeros_like(start.mean))
-    return _sparing_diagonal_noise(functools.partial(tuned, run=run))(system, series)
+    return sparing_diagonal_noise(functools.partial(tuned, run=run))(system, series)
 
 
 def _proper_covariance(start: Belief) -> Float[Array, "n n"]:
@@ -94,7 +94,7 @@ class ResumedKalman(Resumed):
         return with_derivatives_of(
             functools.partial(_from_covariance, ordinary),
             functools.partial(_from_root, tuned, driver),
-        )(self._first_state(model, data).belief, *_arrays(model, data))
+        )(self.first_state(model, data).belief, *linear_arrays(model, data))
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood, given all that came before the data."""
@@ -102,11 +102,11 @@ class ResumedKalman(Resumed):
         def tuned(system: System, series: Series, run: Driver) -> Evidence:
             return filtering.predict_next(system, series, run)[1]
 
-        return self._run(tuned, self._forward, self.method._passes.evidence, model, data)
+        return self._run(tuned, self._forward, self.method.passes.evidence, model, data)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
-        ordinary = self.method._passes.filter_moments
+        ordinary = self.method.passes.filter_moments
         return self._run(filtering.filter_moments, self._forward, ordinary, model, data)
 
     def innovations(
@@ -114,25 +114,25 @@ class ResumedKalman(Resumed):
     ) -> tuple[Residuals, Evidence]:
         """Each step's `innovation`, with its covariance if `covariances`."""
         tuned = functools.partial(tuned_innovations, covariances)
-        ordinary = innovation_pass(covariances, self.method._passes, self._forward)
+        ordinary = innovation_pass(covariances, self.method.passes, self._forward)
         return self._run(tuned, self._forward, ordinary, model, data)
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[KalmanState, Evidence]:
         """The state one step past the data, whose inputs reach that far."""
-        ordinary = self.method._passes.predict_next
+        ordinary = self.method.passes.predict_next
         ahead, evidence = self._run(filtering.predict_next, self._forward, ordinary, model, data)
         return KalmanState(ahead, jnp.int32(self.state.step + 1 + data.end)), evidence
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given all the observations."""
-        ordinary = self.method._passes.smooth_moments
+        ordinary = self.method.passes.smooth_moments
         return self._run(smoothing.smooth_moments, self._round_trip, ordinary, model, data)
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """Draws of the state path over the data, given all the observations."""
-        start, (system, series) = self._first_state(model, data).belief, _arrays(model, data)
+        start, (system, series) = self.first_state(model, data).belief, linear_arrays(model, data)
         root = pin(start.spread.root, covariance_root(_proper_covariance(start), system.slack))
         start = start._replace(spread=start.spread._replace(root=root))
         driver = with_derivatives_of(run_round_trip, self._round_trip)

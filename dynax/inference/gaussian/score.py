@@ -59,7 +59,7 @@ class Slope(NamedTuple):
     totals: RunningSum
 
 
-def _pull_back(
+def pull_back(
     gradients: Float[Array, "*k n"], gain: Gain, inputs: Float[Array, "m *k"]
 ) -> tuple[Float[Array, "*k n"], Float[Array, "m *k"]]:
     """Take gradients in the updated mean back through the sensors, last first.
@@ -95,11 +95,12 @@ def _pull_back_root(root: Float[Array, "n n"], gain: Gain) -> tuple[Array, Array
     if gain.unmix is None and m > max(SMALL, 4 * n * n):
         return fused(_pull_back_root_of_many)(root, gain)
     inputs = jnp.pad(jnp.diag(lax.sqrt(gain.precisions)), ((0, 0), (n, 0)))
-    rows, us = _sized(_pull_back, gain)(jnp.pad(root, ((0, m), (0, 0))), gain, inputs)
+    rows, us = sized(pull_back, gain)(jnp.pad(root, ((0, m), (0, 0))), gain, inputs)
     return triangular_root(rows), total((us * us).T) if gain.unmix is None else gram(us.T)
 
 
-def _sized(loop: Any, gain: Gain) -> Any:
+def sized(loop: Any, gain: Gain) -> Any:
+    """`loop`, as a kernel of its own where the step is too large to be one."""
     return loop if max(gain.gains.shape) <= SMALL else fused(loop)
 
 
@@ -136,7 +137,7 @@ class ScorePass(Recursion):
             carried = before_predict(slow.sensitivity.T, earlier.predict_link.kept)
             terms["F"] = dot(carried, earlier.filtered.rows)
             carried = dot(dot(carried, turn).T, F)
-            sensitivity, us = _sized(_pull_back, gain)(carried, gain, shift)
+            sensitivity, us = sized(pull_back, gain)(carried, gain, shift)
             terms["H"] = dot(us, earlier.predicted.rows)
         terms = {name: term for name, term in terms.items() if name in self.wanted}
         return Curvature(root, sensitivity), (earlier, terms)
@@ -147,7 +148,7 @@ class ScorePass(Recursion):
         """The slope one step earlier, and the gradients that are kept step by step."""
         step, terms = plan
         F, innovations = (self.constants | inputs)["F"], earlier[1]
-        r, u = _pull_back(dot(fast.r, F), step.gain, step.gain.precisions * innovations)
+        r, u = pull_back(dot(fast.r, F), step.gain, step.gain.precisions * innovations)
         sources = None
         state: Any = None
         if fast.sources is not None:

@@ -16,7 +16,7 @@ from dynax.inference.gaussian.filtering import (
     StepPlan,
     set_up_filter,
 )
-from dynax.inference.gaussian.score import Curvature, _pull_back, _sized
+from dynax.inference.gaussian.score import Curvature, pull_back, sized
 from dynax.inference.gaussian.smoothing import SmoothPass
 from dynax.inference.gaussian.spread import Spread
 from dynax.numerics.algebra import diagonal, dot, epsilon, gram, total
@@ -117,7 +117,7 @@ class OnSources(StateMoments):
 
 class _FilterWithCovariances(FilterPass):
     def apply(self, plan: StepPlan, fast: Progress, inputs: Quantities, earlier: None) -> Any:
-        return FilterPass(self.constants, self.slack, "gains").apply(plan, fast, inputs, earlier)
+        return FilterPass(self.constants, "gains").apply(plan, fast, inputs, earlier)
 
 
 class InCovariances(StateMoments):
@@ -129,7 +129,7 @@ class InCovariances(StateMoments):
     def set_up_filter(self, system: System, series: Series) -> tuple[FilterPass, Carry, Steps]:
         """Filtered covariances, with the gains and the innovations."""
         forward, first, steps = set_up_filter(system, series, "moments")
-        return _FilterWithCovariances(forward.constants, forward.slack, forward.keep), first, steps
+        return _FilterWithCovariances(forward.constants, forward.keep), first, steps
 
     def last(self, system: System) -> Last:
         """No later data."""
@@ -143,7 +143,7 @@ class InCovariances(StateMoments):
         explained = dot(root, step.cov)
         cov, variances = step.cov - gram(explained), diagonal(step.cov)
         kept = jnp.eye(len(F), dtype=F.dtype) - dot(explained.T, root)
-        _, pulls = _sized(_pull_back, step.gain)(kept, step.gain, 0 * step.gain.gains)
+        _, pulls = sized(pull_back, step.gain)(kept, step.gain, 0 * step.gain.gains)
         most = epsilon(F) ** (-1 / 4)
         safe = (variances <= most * diagonal(cov)) & (variances * total(root * root) <= most)
         cancels = jnp.any(~safe).astype(F.dtype)

@@ -15,7 +15,7 @@ from dynax.core.system import Affine
 from dynax.core.time_variation import at_step, is_per_step
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.filtering import FilterPass, Series
-from dynax.inference.gaussian.kalman import KalmanState, _check_sensors, _linear
+from dynax.inference.gaussian.kalman import KalmanState, as_linear, check_sensor_count
 from dynax.inference.gaussian.spread import (
     Gain,
     Spread,
@@ -48,7 +48,7 @@ class KalmanStepper(Stepper):
     slack: float = eqx.field(static=True)
 
     def __init__(self, method: Method, model: StateSpaceModel, dtype: Any) -> None:
-        model = _linear(model)
+        model = as_linear(model)
         self.method, self.model, self.slack = method, model, model.slack(dtype)
         equations = fixed_equations(model, dtype)
         self.fixed = None if equations is None else _factored(*equations, self.slack)
@@ -91,8 +91,8 @@ class KalmanStepper(Stepper):
         self, before: Position, y: Array, u: PyTree | None
     ) -> tuple[Affine, Affine, Float[Array, " m"], Bool[Array, " m"]]:
         """The step's equations, `y` less its offset, and which of its entries are present."""
-        transition, emission = _equations(at_step(_linear(self.model), before.t + 1), u, y.dtype)
-        _check_sensors(y, emission.matrix)
+        transition, emission = _equations(at_step(as_linear(self.model), before.t + 1), u, y.dtype)
+        check_sensor_count(y, emission.matrix)
         series = Series.of(y[None], emission.offset)
         return transition, emission, series.y[0], series.present[0]
 
@@ -113,6 +113,4 @@ def fixed_equations(model: LinearGaussian, dtype: Any) -> tuple[Affine, Affine] 
 
 def _factored(transition: Affine, emission: Affine, slack: float) -> FilterPass:
     Q, R = covariance_root(transition.noise, slack), checked_covariance(emission.noise, slack)
-    return FilterPass(
-        {"F": transition.matrix, "Q": Q, "H": emission.matrix, "R": R}, slack, "gains"
-    )
+    return FilterPass({"F": transition.matrix, "Q": Q, "H": emission.matrix, "R": R}, "gains")

@@ -74,7 +74,8 @@ class ParticleSteps(CheckedMethod, Randomised):
         cloud = self._start(model, like.dtype, continuous=False)
         return self._with_parents(cloud, cloud, True)
 
-    def _first_state(self, model: StateSpaceModel, data: Data) -> Particles:
+    def first_state(self, model: StateSpaceModel, data: Data) -> Particles:
+        """The particles with which a pass over `data` begins."""
         dtype, u = data.y.dtype, jax.tree.map(lambda rows: rows[0], data.inputs)
         check_inputs_are_read(model, u, dtype)
         model, u = setting_at(model, jnp.int32(0), u, dtype)

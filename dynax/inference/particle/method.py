@@ -104,8 +104,9 @@ class ParticleFilter(ParticleSteps):
 
         return advance
 
-    def _first_state(self, model: StateSpaceModel, data: Data) -> Particles:
-        return super()._first_state(cast(model, data.y.dtype), data)
+    def first_state(self, model: StateSpaceModel, data: Data) -> Particles:
+        """The first particles, in the precision of the data."""
+        return super().first_state(cast(model, data.y.dtype), data)
 
     def _summary(self, cloud: Particles) -> tuple:
         """One step of a `ParticlePosterior`."""
@@ -119,17 +120,17 @@ class ParticleFilter(ParticleSteps):
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log of an unbiased estimate of the likelihood, in memory for one step's particles."""
-        first = self._first_state(model, data)
+        first = self.first_state(model, data)
         return passes.evidence(self._advance(lambda _: None), model, data, first)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[ParticlePosterior, Evidence]:
         """Each state given the observations up to its step."""
-        first = self._first_state(model, data)
+        first = self.first_state(model, data)
         return self._posterior(*passes.run(self._advance(self._summary), model, data, first)[1:])
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Particles, Evidence]:
         """The particles one step past the data, whose inputs reach that far."""
-        first = self._first_state(model, data)
+        first = self.first_state(model, data)
         state, _, found = passes.run(self._advance(lambda _: None), model, data, first)
         return state, found
 
@@ -217,6 +218,6 @@ class ParticleFilter(ParticleSteps):
                 "A fixed lag gives no whole paths. Leave out smoother= to sample them."
             )
         keyed = with_key(self, key)
-        paths, _, found = keyed._paths(model, data, keyed._first_state(model, data), count)
+        paths, _, found = keyed._paths(model, data, keyed.first_state(model, data), count)
         paths = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), paths)
         return paths.reshape(count, len(data.y), -1) if eqx.is_array(paths) else paths, found

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PyTree
 from dynax.core.data import Data
 from dynax.inference.evidence import Evidence, Tally
 from dynax.inference.failures import COLLAPSED
-from dynax.inference.looping import Advance, _as_scan, _evidence
+from dynax.inference.looping import Advance, as_scan, scan_evidence
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.programs import Program
 from dynax.numerics.scan import fused_scan
@@ -42,7 +42,7 @@ def _watched(
     advance: Advance, model: StateSpaceModel, data: Data, first: Any
 ) -> tuple[Callable[..., Any], PyTree, PyTree]:
     """The arguments of a scan. `advance` keeps a pair: the step's ESS, and anything else."""
-    step, (first, tally), rows = _as_scan(advance, model, data, first)
+    step, (first, tally), rows = as_scan(advance, model, data, first)
 
     def watching(carry: tuple[Any, Watch], row: PyTree) -> tuple[tuple[Any, Watch], Any]:
         state, (before, collapse) = carry
@@ -69,4 +69,4 @@ def evidence(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -
         carry, (log_density, _) = step(carry, row)
         return carry, log_density
 
-    return _evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)
+    return scan_evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)

@@ -103,7 +103,7 @@ class Constraints(NamedTuple):
                 raise refusal(f"{name} is part of a quantity that varies with time, or is computed")
             learned[name] = parameter
         noises = {each.noise: _typical(quantity(model, each.noise)) for each in EQUATIONS}
-        found = cls(learned, noises, model._partition(), _sensors(model))
+        found = cls(learned, noises, model.start_partition(), _sensors(model))
         found._check_start(has_own_mean=model.m0 is not None)
         for equation in EQUATIONS:
             found._check_equation(equation)

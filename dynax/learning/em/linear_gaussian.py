@@ -17,7 +17,7 @@ from dynax.core.data import Data
 from dynax.core.parameters import covariance, positive
 from dynax.core.parameters.base import ArrayParameter
 from dynax.inference.gaussian.expectations import Expected, expectations
-from dynax.inference.gaussian.kalman import Kalman, _arrays
+from dynax.inference.gaussian.kalman import Kalman, linear_arrays
 from dynax.inference.method import Method
 from dynax.learning.em.constraints import EQUATIONS, START, Constraints, quantity
 from dynax.learning.em.family import Family, refusal
@@ -86,7 +86,7 @@ class LinearGaussianFamily(Family):
         self, model: LinearGaussian, data: Data
     ) -> tuple[dict[str, Statistics], Float[Array, ""]]:
         """The statistics of each equation with something to learn, by the name of its noise."""
-        system, series = _arrays(model, data)
+        system, series = linear_arrays(model, data)
         compact = {name: self._compact(name, getattr(system, name)) for name in self.diagonal}
         system = dataclasses.replace(system, **compact)
         wanted = tuple(name for name in ("F", "Q", "H", "R") if name in self.learned)

@@ -101,11 +101,11 @@ class Linearising(CheckedMethod):
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The sum of the log-densities of the Gaussian predictions."""
-        return sum_steps(self._advance, model, data, self._first_state(model, data).belief)
+        return sum_steps(self._advance, model, data, self.first_state(model, data).belief)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
-        return self._run(model, data, self._first_state(model, data).belief, part=0)
+        return self._run(model, data, self.first_state(model, data).belief, part=0)
 
     def smooth_from(
         self, model: StateSpaceModel, data: Data, state: KalmanState
@@ -120,7 +120,7 @@ class Linearising(CheckedMethod):
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """Draws of the whole state path, from the smoother's Gaussian."""
-        start, angles = self._first_state(model, data).belief, declared_angles(model)[0]
+        start, angles = self.first_state(model, data).belief, declared_angles(model)[0]
         linearised, evidence = self._run(model, data, start, part=1)
         return linearised.sample(SEQUENTIAL, start, data, angles, key, count)[0], evidence
 

@@ -140,7 +140,7 @@ class IteratedSmoother(Method):
     def _first_path(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence | None]:
         if self.start is None:
             return self.method.filter(model, data)
-        prior, length = self.method._first_state(model, data), len(data.y)
+        prior, length = self.method.first_state(model, data), len(data.y)
         shapes = [prior.mean.shape, (length, *prior.mean.shape)]
         if self.start.shape not in shapes:
             raise InputError(f"start has shape {self.start.shape}, but must be one of {shapes}.")
@@ -165,7 +165,7 @@ class IteratedSmoother(Method):
 
     def _run(self, model: StateSpaceModel, data: Data, finish: Callable[..., Any]) -> Any:
         """`finish(linearised, passes, start, data, angles)` about the settled path."""
-        start, angles = self.method._first_state(model, data).belief, declared_angles(model)[0]
+        start, angles = self.method.first_state(model, data).belief, declared_angles(model)[0]
         given = self._passes, start, data, angles
         real = indices(len(data.y)) < data.end
 
