@@ -64,7 +64,7 @@ def sample(
     return Run(
         points,
         acceptance.reshape(-1, draws, thin).mean(axis=2),
-        undefined,
+        float(undefined),
         likelihood_noise(walkers, max(STRIDE, _NOISE_RUNS // walkers.chains)),
         float(min(fewest)) if fewest else None,
     )

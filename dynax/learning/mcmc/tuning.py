@@ -12,7 +12,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dynax.core.parameters.base import Kind
+from dynax.learning.mcmc.samplers import Positions
 from dynax.learning.mcmc.walkers import STRIDE, Walkers
+
+Root = Float[np.ndarray, "p p"]
+"""Jumps have the covariance `root.T @ root`."""
 
 _REACH = 2.38
 _MOST_DOUBLINGS = 120
@@ -33,6 +37,16 @@ def likelihood_noise(walkers: Walkers, repeats: int = STRIDE) -> float:
     return float(high - low) / 2
 
 
+def _bends(walkers: Walkers, step: Float[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
+    """How far the log-density is from straight, over a `step` each way in each number."""
+    jumps = np.concatenate([np.zeros((1, len(step))), np.diag(step), -np.diag(step)])
+    ratios = np.median(walkers.probe(jumps), axis=0)
+    ahead, behind = np.split(ratios[1:] - np.nan_to_num(ratios[0], neginf=0), 2)
+    # At the edge of the support, one side speaks for both.
+    both = np.isfinite(ahead + behind)
+    return np.abs(np.where(both, (ahead + behind) / 2, np.maximum(ahead, behind)))
+
+
 def first_scales(
     walkers: Walkers, kinds: Int[np.ndarray, " p"], noise: float
 ) -> Float[np.ndarray, " p"]:
@@ -43,19 +57,21 @@ def first_scales(
     limit, longest = 2 + 3 * min(noise, 10), np.where(has_units, np.inf, 2)
     short, long = np.zeros_like(step), np.full_like(step, np.inf)
     for _ in range(_MOST_DOUBLINGS):
-        jumps = np.concatenate([np.zeros((1, len(step))), np.diag(step), -np.diag(step)])
-        ratios = np.median(walkers.probe(jumps), axis=0)
-        ahead, behind = np.split(ratios[1:] - np.nan_to_num(ratios[0], neginf=0), 2)
-        # At the edge of the support, one side speaks for both.
-        both = np.isfinite(ahead + behind)
-        bend = np.abs(np.where(both, (ahead + behind) / 2, np.maximum(ahead, behind)))
-        gentle = (bend < limit) & (step <= longest)
-        short, long = np.where(gentle, step, short), np.where(gentle, long, step)
+        gentle = (_bends(walkers, step) < limit) & (step <= longest)
+        short[gentle], long[~gentle] = step[gentle], step[~gentle]
         searching = (short == 0) | (long == np.inf)
         if not searching.any():
             break
-        step = np.where(searching, np.where(gentle, 2 * step, step / 2), step)
+        step[searching] *= np.where(gentle, 2, 0.5)[searching]
     return np.where(short > 0, short, step) / math.sqrt(limit)
+
+
+def _blended(root: Root, deviations: Positions, moves: int) -> Root:
+    """The jumps, brought nearer to those that suit the `deviations` after so many `moves`."""
+    rows = deviations.reshape(-1, len(root)) * _REACH / math.sqrt(deviations.size)
+    # A walk needs about p^2 moves to feel out every direction.
+    trust = moves / (moves + 2 * root.size)
+    return np.linalg.qr(np.vstack([math.sqrt(trust) * rows, math.sqrt(1 - trust) * root]), "r")
 
 
 def _expected_acceptance(noise: float) -> float:
@@ -64,8 +80,8 @@ def _expected_acceptance(noise: float) -> float:
 
 def warm_up(
     walkers: Walkers, kinds: Int[np.ndarray, " p"], iterations: int, report: Callable[[int], object]
-) -> Float[np.ndarray, "p p"]:
-    """Spread the chains out and run them. Returns a root of the covariance of their jumps."""
+) -> Root:
+    """Spread the chains out and run them. Returns the jumps that suit them."""
     size, noise = walkers.size, likelihood_noise(walkers)
     scales = first_scales(walkers, kinds, noise)
     walkers.leap(2 * scales)
@@ -84,8 +100,5 @@ def warm_up(
         shortening = min(1.0, shortening * math.sqrt((taken.sum() + 1) / (expected + 1)))
         # The first half is forgotten, as the chains were then on their way in.
         recent = walkers.sampler.deviations(history[:, end // 2 : end], 1 + end // (2 * _MOST_ROWS))
-        rows = recent.reshape(-1, size) * _REACH / math.sqrt(recent.size)
-        # A walk needs about p^2 moves to feel out every direction.
-        trust = taken.sum() / (taken.sum() + 2 * size**2)
-        root = np.linalg.qr(np.vstack([math.sqrt(trust) * rows, math.sqrt(1 - trust) * root]), "r")
+        root = _blended(root, recent, int(taken.sum()))
     return shortening * root
