@@ -26,7 +26,7 @@ def angle_mask(angles: Angles, size: int) -> Bool[np.ndarray, " size"]:
     """Which entries of a vector are angles."""
     if any(not -size <= position < size for position in angles):
         raise InputError(f"Angles are declared at {list(angles)}, but there are {size} entries.")
-    return np.isin(np.arange(size), np.mod(angles, size))
+    return np.isin(np.arange(size), [position % size for position in angles])
 
 
 def wrap(x: Float[Array, "*k n"], angles: Angles) -> Float[Array, "*k n"]:

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
 
@@ -13,7 +14,7 @@ def _copy(leaf: Any) -> Any:
     # A JAX array may share memory with the NumPy array that it was made from.
     if isinstance(leaf, jax.Array) and isinstance(leaf.sharding, NamedSharding):
         return jax.device_put(leaf, leaf.sharding, may_alias=False)
-    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+    if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         return leaf
     return np.array(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf
 
