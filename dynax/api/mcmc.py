@@ -44,6 +44,10 @@ class _Target(NamedTuple):
     inference: Method | None
     paths: bool
 
+    @property
+    def precision(self) -> Precision:
+        return Precision.of(self.data.y if isinstance(self.data, Data) else self.data[0].data.y)
+
     def over_series(
         self, function: Callable[..., Any], model: StateSpaceModel, key: Any, own: PyTree
     ) -> tuple[Array, PyTree]:
@@ -108,7 +112,7 @@ def _check_method(method: Any, inference: Any) -> None:
 def _explain_start(
     target: _Target, data: Data | Sequences, method: ParticleGibbs | None, key: PRNGKeyArray
 ) -> NoReturn:
-    model, precision = target.model, Precision.of(jax.tree.leaves(target.data)[0])
+    model, precision = target.model, target.precision
     for name, parameter in priors(model).items():
         if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
             raise InputError(f"{name} starts at a value to which its prior gives no density.")
@@ -181,12 +185,14 @@ def mcmc(
     data = as_series(y, inputs, None, model=model)
     if is_traced((model, data, check_key(key))):
         raise InputError("mcmc runs from Python, so it cannot be traced. It compiles what it uses.")
-    model, alone = own_copy(model), isinstance(data, Data)
+    model = own_copy(model)
     kinds = Layout.of(model).kinds
     _check_priors(model)
-    batching = Batching(None, None, 0) if alone else Batching.of(model, data, None)
-    target = _Target(model, data if alone else data.groups, batching, inference, bool(paths))
-    precision = Precision.of(data.y if alone else data.groups[0].data.y)
+    if isinstance(data, Data):
+        target = _Target(model, data, Batching(None, None, 0), inference, bool(paths))
+    else:
+        target = _Target(model, data.groups, Batching.of(model, data, None), inference, bool(paths))
+    precision = target.precision
     with precision.scope():
         position = position_of(model).astype(precision.dtype)
         walkers = Walkers(method or Marginal(), target, position, chains, key, mesh)

@@ -35,7 +35,7 @@ def _variances(draws: Draws) -> tuple[np.floating, np.floating]:
 
 def _scale_reduction(draws: Draws) -> float:
     within, overall = _variances(_normal_scores(draws))
-    return np.sqrt(overall / within)
+    return float(np.sqrt(overall / within))
 
 
 def _effective_size(draws: Draws) -> float:

@@ -43,7 +43,7 @@ class Chains:
     _paths: PyTree
     _precision: Precision
 
-    def _export(self, array: np.ndarray) -> AnyArray:
+    def _export(self, array: AnyArray) -> AnyArray:
         array = array.astype(self._precision.dtype)[()]
         return array if self._precision.on_host else on_device(array)
 
