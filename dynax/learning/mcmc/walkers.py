@@ -64,7 +64,7 @@ class Walkers:
                 "ParticleGibbs drew a path that has no density: from some states the transition "
                 "has no noise. Leave out method= for the marginal sampler."
             )
-        return done, np.greater(done.log_ratios, thresholds)
+        return done, np.asarray(done.log_ratios > thresholds)
 
     def probe(self, jumps: Float[np.ndarray, "count p"]) -> Float[np.ndarray, "chains count"]:
         """The log of the density ratio of each jump, of which none is taken."""
