@@ -1,17 +1,15 @@
 """Races of particle MCMC on stochastic volatility: one chain, the same number of iterations.
 
 Our time includes the extra runs that size the first jumps and measure the likelihood's noise.
-The peer pins an old NumPy, so the `benchmark` extra leaves it out and these races are skipped
-without it. It runs on a current NumPy after `pip install numba && pip install --no-deps particles`.
 """
 
-import importlib.util
 import warnings
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from particles import distributions, mcmc, state_space_models
 
 import dynax as dx
 from benchmarks.race import Race, Runner
@@ -33,8 +31,6 @@ def _by_dynax(y: np.ndarray, iterations: int, **options: Any) -> dx.Chains:
 
 
 def _peer_options(y: np.ndarray, count: int, iterations: int) -> dict[str, Any]:
-    from particles import distributions, state_space_models
-
     class Prior(distributions.StructDist):
         """The peer stores a one-entry array as a number, which a current NumPy refuses."""
 
@@ -49,8 +45,6 @@ def _peer_options(y: np.ndarray, count: int, iterations: int) -> dict[str, Any]:
 
 
 def _marginal(count: int, length: int, iterations: int) -> dict[str, Runner]:
-    from particles import mcmc
-
     y, method = _returns(length), dx.ParticleFilter(count)
 
     def by_particles() -> float:
@@ -66,8 +60,6 @@ def _marginal(count: int, length: int, iterations: int) -> dict[str, Runner]:
 
 
 def _gibbs(count: int, length: int, iterations: int) -> dict[str, Runner]:
-    from particles import mcmc
-
     y, method = _returns(length), dx.ParticleGibbs(count)
 
     class SweepsOnly(mcmc.ParticleGibbs):
@@ -87,8 +79,7 @@ def _gibbs(count: int, length: int, iterations: int) -> dict[str, Runner]:
     }
 
 
-_RACES = [
+RACES = [
     Race("PMMH, N=100 T=100, 400 iterations", 10, partial(_marginal, 100, 100, 400), 0.06),
     Race("particle Gibbs, N=30 T=50, 200 iterations", 2, partial(_gibbs, 30, 50, 200), 0.4),
 ]
-RACES = _RACES if importlib.util.find_spec("particles") else []

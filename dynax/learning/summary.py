@@ -54,7 +54,8 @@ class Summary(str):
         return str(self)
 
 
-def _table(rows: Table) -> list[str]:
+def table_lines(rows: Table) -> list[str]:
+    """The rows, with their columns aligned."""
     widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
     return [
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -143,7 +144,8 @@ def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
         yield "Estimates and errors are those of the posterior at its mode."
 
 
-def _title(model: Any) -> str:
+def title_of(model: Any) -> str:
+    """What to call the model."""
     if isinstance(model, Sum):
         return " + ".join(model.parts)
     return getattr(getattr(model, "build", None), "__name__", type(model).__name__)
@@ -153,8 +155,8 @@ def summarise(fit: "Fit", values: np.ndarray, errors: Errors | None) -> Summary:
     """How the search ended, and the estimates; of a batch, their range."""
     facts, estimates = (_many_fits if np.ndim(fit.status) else _one_fit)(fit, values, errors)
     blocks = [
-        [f"Fit of {_title(fit.model)}"],
-        *(_table(rows) for rows in (facts, estimates) if rows),
+        [f"Fit of {title_of(fit.model)}"],
+        *(table_lines(rows) for rows in (facts, estimates) if rows),
         *(textwrap.wrap(note, 88) for note in _notes(fit, errors)),
     ]
     return Summary("\n\n".join(map("\n".join, blocks)))
