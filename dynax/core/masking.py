@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from dynax.core.angles import wrap
+from dynax.core.angles import Angles, wrap
 from dynax.core.checks import covariance_slack
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
@@ -42,11 +42,35 @@ def _simplest(distribution: Any) -> Any:
     return distribution
 
 
-def masked_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""]:
+def _nearest_turn(distribution: Any, y: Float[Array, "..."], angles: Angles) -> Float[Array, "..."]:
+    """`y`, with its angles within half a turn of `loc`, or of 0 if the support is one turn."""
+    miss = lax.stop_gradient(y - jnp.broadcast_to(distribution.loc, y.shape)).ravel()
+    miss = jnp.where(jnp.isfinite(miss), miss, 0)
+    near = y + (wrap(miss, angles) - miss).reshape(y.shape)
+    support = getattr(distribution, "support", None)
+    if not support:
+        return near
+    return jnp.where(support(near), near, wrap(y.ravel(), angles).reshape(y.shape))
+
+
+def _held_unless(needed: Bool[Array, ""], distribution: Any) -> Any:
+    """The distribution, without a gradient where it is not `needed`: that may be NaN."""
+
+    def hold(leaf: Any) -> Any:
+        moves = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return jnp.where(needed, leaf, lax.stop_gradient(leaf)) if moves else leaf
+
+    return jax.tree.map(hold, distribution)
+
+
+def masked_log_prob(
+    distribution: Any, y: Float[Array, " m"], angles: Angles = ()
+) -> Float[Array, ""]:
     """The log-density of the entries of a flat `y` that are not NaN, with a finite gradient.
 
     Gaussian vectors and independent entries are marginalised. Any other joint distribution
-    has no marginals to offer, and gives NaN where only some of `y` is missing.
+    has no marginals to offer, and gives NaN where only some of `y` is missing. A distribution
+    with a `loc` takes the entries at `angles` the short way round from it.
     """
     distribution, y = _simplest(distribution), jnp.asarray(y)
     present = ~jnp.isnan(y)
@@ -61,6 +85,8 @@ def masked_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""
         like = y
     if like.size != y.size:
         raise InputError(f"emission returned shape {like.shape}, but y has {len(y)} per step.")
+    if angles and hasattr(distribution, "loc"):
+        y = _nearest_turn(distribution, y.reshape(like.shape), angles).ravel()
     if is_gaussian:
         return gaussian_log_density(distribution, y, present)
 
@@ -69,6 +95,7 @@ def masked_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""
     support = getattr(distribution, "support", None)
     value = jnp.where(present, y, support.feasible_like(y) if support else 1).astype(y.dtype)
     whole = not jnp.issubdtype(like.dtype, jnp.floating)
+    distribution = _held_unless(present.any(), distribution)
     terms = jnp.asarray(distribution.log_prob(value.astype(like.dtype) if whole else value))
     if whole:
         terms = jnp.where(jnp.all(value == jnp.round(value)), terms, -jnp.inf)

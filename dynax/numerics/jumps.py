@@ -12,7 +12,9 @@ from jaxtyping import PyTree
 
 from dynax.numerics.programs import CALLS
 
-_STEPS = {"lt", "le", "gt", "ge", "floor", "ceil", "round", "sign", "rem", "argmax", "argmin"}
+_STEPS = {"floor", "ceil", "round", "sign", "rem"}
+"""Operations that jump from float to float. So does any that makes a whole number or a truth."""
+
 _BLIND = {"stop_gradient", "is_finite", "eq", "ne"}
 """Operations that ignore a continuous change, but for single points."""
 
@@ -30,6 +32,10 @@ def _is_float(atom: Any) -> bool:
     return jnp.issubdtype(atom.aval.dtype, jnp.floating)
 
 
+def _is_whole(atom: Any) -> bool:
+    return not jnp.issubdtype(atom.aval.dtype, jnp.inexact)
+
+
 def _after(equation: JaxprEqn, given: list[_Motion]) -> list[_Motion]:
     name, most = equation.primitive.name, max(given, default=_Motion.FIXED)
     if name in CALLS:
@@ -37,8 +43,9 @@ def _after(equation: JaxprEqn, given: list[_Motion]) -> list[_Motion]:
     if name == "select_n" and _Motion.NAN in given[1:]:  # A guard against bad values.
         most = max(given[1:])
     elif most == _Motion.CONTINUOUS:
-        rounds = name == "convert_element_type" and not _is_float(equation.outvars[0])
-        for inner in jaxprs_in_params(equation.params):
+        inners = list(jaxprs_in_params(equation.params))
+        rounds = not inners and any(map(_is_whole, equation.outvars))
+        for inner in inners:
             moving = [_Motion.CONTINUOUS if _is_float(v) else _Motion.FIXED for v in inner.invars]
             rounds |= _Motion.JUMPS in _motions(inner, moving)
         if name in _BLIND:

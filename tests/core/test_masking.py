@@ -31,3 +31,25 @@ def test_a_joint_distribution_allows_only_whole_gaps():
     density = jax.jit(lambda y: masked_log_prob(foreign.Dirichlet(THREE), y))
     assert density(np.full(3, np.nan)) == 0
     assert np.isnan(density(np.array([0.5, np.nan, 0.2])))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "expected"),
+    [
+        (lambda: foreign.Cauchy(3.1, 0.1), stats.cauchy.logpdf(2 * np.pi - 3.1, 3.1, 0.1)),
+        (
+            lambda: foreign.VonMises(3.1, 5.0, validate_args=True),
+            stats.vonmises.logpdf(-3.1, 5, 3.1),
+        ),
+    ],
+)
+def test_angles_may_be_in_any_turn(distribution, expected):
+    found = jax.jit(lambda y: masked_log_prob(distribution(), y, (0,)))(
+        np.array([-3.1 - 2 * np.pi])
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_gap_has_no_gradient_even_where_its_filling_is_impossible():
+    slope = jax.grad(lambda rate: masked_log_prob(dx.Poisson(rate), np.array([np.nan])))
+    assert jax.jit(slope)(0.0) == 0

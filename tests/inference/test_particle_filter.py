@@ -154,6 +154,29 @@ def test_angles():
     np.testing.assert_allclose(post.cov, 0.005, rtol=ERROR)
 
 
+class Compass(dx.StateSpaceModel):
+    state_angles = observation_angles = (0,)
+
+    def initial(self):
+        return dx.Normal(3.1, 0.1)
+
+    def transition(self, x, u):
+        return dx.Normal(x, 0.1)
+
+    emission = transition
+
+
+@pytest.mark.parametrize(("verb", "proposal"), [(dx.filter, None), slow(dx.smooth, "optimal")])
+def test_angles_that_a_model_of_one_s_own_declares(verb, proposal):
+    y = np.array([-3.1, 3.1, -3.0])
+    post = verb(Compass(), y, method=dx.ParticleFilter(MANY, proposal=proposal), key=KEY)
+    line = dx.LinearGaussian(F=1.0, H=1.0, Q=0.01, R=0.01, m0=3.1, P0=0.01)
+    exact = verb(line, np.unwrap(np.r_[3.1, y])[1:])
+    assert abs(post.log_likelihood - exact.log_likelihood) < ERROR
+    assert np.abs(np.exp(1j * post.mean) - np.exp(1j * exact.mean)).max() < ERROR * 0.07
+    np.testing.assert_allclose(post.std, exact.std, rtol=ERROR)
+
+
 class Counts(dx.StateSpaceModel):
     scale: float
 

@@ -74,6 +74,7 @@ def test_jumps_are_told_from_kinks_and_guards():
     jumping = jnp.floor, jnp.sign, lambda x: jnp.where(x < 0, 1.0, x), lambda x: x.astype(int)
     assert not any(may_jump(function, jnp.ones(2)) for function in continuous)
     assert all(may_jump(function, jnp.ones(2)) for function in jumping)
+    assert may_jump(lambda x: jnp.digitize(x, jnp.arange(3.0)), jnp.ones(2))
 
 
 @pytest.mark.parametrize("outlier", [0.0, 1e12])

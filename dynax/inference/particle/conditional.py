@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.masking import masked_log_prob
 from dynax.core.precision import cast
 from dynax.inference.looping import Setting, over_time, run_steps
 from dynax.inference.particle import steps
@@ -54,7 +53,7 @@ def path_log_density(model: StateSpaceModel, data: Data, path: PyTree) -> Float[
 
     def terms(row: PyTree, before: PyTree, x: PyTree, y: Array) -> tuple[Array, Array]:
         model, u = setting(row)
-        return log_density(model.transition(before, u), x), masked_log_prob(model.emission(x, u), y)
+        return log_density(model.transition(before, u), x), steps.emission_term(model, x, y, u)
 
     before = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), path)
     moving, seeing = jax.vmap(terms)(varying, before, path, data.y)

@@ -102,11 +102,13 @@ def optimally_moved(
     continuous = is_continuous(model, one, u)
 
     def move(x: Array, normals: Array) -> tuple[Array, Array]:
-        local = Local.of(model, prior(x), y, u)
+        blind = prior(x)
+        local = Local.of(model, blind, y, u)
         step = local.step(normals)
         exact = isinstance(model, LinearGaussian)
         term = local.predictive() - (0 if exact else local.likelihood(step))
-        return wrap(local.mean + step, cloud.angles).reshape(x.shape), term
+        # Only a prior that wraps its own draws has a density for wrapped ones.
+        return wrap(local.mean + step, getattr(blind, "angles", ())).reshape(x.shape), term
 
     normals = noise.stream(steps.MOVING).normal((count, one.size + len(y)), y.dtype)
     values, terms = jax.vmap(move)(cloud.values, normals)

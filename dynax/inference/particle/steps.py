@@ -90,11 +90,18 @@ def moved(model: StateSpaceModel, cloud: Particles, u: PyTree | None, noise: Noi
     return cloud.replace(values=values, log_weights=cloud.log_weights + scores)
 
 
+def emission_term(
+    model: StateSpaceModel, x: PyTree, y: Float[Array, " m"], u: PyTree | None
+) -> Float[Array, ""]:
+    """The log-density that one state gives the observed entries of `y`."""
+    return masked_log_prob(model.emission(x, u), y, declared_angles(model)[1]).astype(y.dtype)
+
+
 def emission_terms(
     model: StateSpaceModel, values: PyTree, y: Float[Array, " m"], u: PyTree | None
 ) -> LogWeights:
-    """The log-density that each particle gives the observed entries of `y`."""
-    density = jax.vmap(lambda x: masked_log_prob(model.emission(x, u), y).astype(y.dtype))
+    """The `emission_term` of each particle."""
+    density = jax.vmap(lambda x: emission_term(model, x, y, u))
     terms = density(values)
     if gaussian_shape(lambda x: model.emission(x, u), row_shapes(values)) is not None:
         return terms
