@@ -53,7 +53,7 @@ def _nearest_turn(distribution: Any, y: Float[Array, "..."], angles: Angles) -> 
     return jnp.where(support(near), near, wrap(y.ravel(), angles).reshape(y.shape))
 
 
-def _held_unless(needed: Bool[Array, ""], distribution: Any) -> Any:
+def held_unless(needed: Bool[Array, ""], distribution: Any) -> Any:
     """The distribution, without a gradient where it is not `needed`: that may be NaN."""
 
     def hold(leaf: Any) -> Any:
@@ -95,7 +95,7 @@ def masked_log_prob(
     support = getattr(distribution, "support", None)
     value = jnp.where(present, y, support.feasible_like(y) if support else 1).astype(y.dtype)
     whole = not jnp.issubdtype(like.dtype, jnp.floating)
-    distribution = _held_unless(present.any(), distribution)
+    distribution = held_unless(present.any(), distribution)
     terms = jnp.asarray(distribution.log_prob(value.astype(like.dtype) if whole else value))
     if whole:
         terms = jnp.where(jnp.all(value == jnp.round(value)), terms, -jnp.inf)

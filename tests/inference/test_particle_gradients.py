@@ -20,10 +20,10 @@ BIAS = 5 * len(Y) / 1000
 """The gradient from N particles has a bias of order T/N."""
 
 
-def gradients(build, at, y=Y, **options):
+def gradients(build, at, y=Y, keys=200, **options):
     method = dx.ParticleFilter(1000, threshold=1, **options)
     slope = jax.grad(lambda p, key: dx.log_likelihood(build(p), y, method=method, key=key))
-    return over_keys(lambda key: slope(jnp.asarray(at), key), 200)
+    return over_keys(lambda key: slope(jnp.asarray(at), key), keys)
 
 
 def linear(p):
@@ -43,6 +43,35 @@ def test_the_mean_gradient_is_the_score(options):
     steps = 1e-5 * np.eye(len(at))
     ahead, behind = ([dx.log_likelihood(linear(p), Y) for p in at + s] for s in (steps, -steps))
     assert_mean_is(gradients(linear, at, **options), np.subtract(ahead, behind) / 2e-5, BIAS)
+
+
+def test_the_gradient_of_a_long_random_walk_is_not_lost_in_noise():
+    """Wholly pathwise derivatives grow with time, and miss by more than the score itself."""
+    y = np.random.default_rng(0).normal(0.3, 1.0, 100).cumsum()
+    at, step = np.array([1.0, 1.0, 1.0, 0.0, 1.0]), 1e-6 * np.eye(5)[0]
+    ahead, behind = (dx.log_likelihood(linear(at + s), y) for s in (step, -step))
+    exact = (ahead - behind) / 2e-6
+    found = gradients(linear, at, y, keys=20)[:, 0]
+    assert np.sqrt(np.mean((found - exact) ** 2)) < abs(exact) / 20
+
+
+@pytest.mark.slow
+def test_the_gradient_where_part_of_the_noise_is_small_or_absent():
+    def model(p):
+        Q = jnp.array([jax.lax.stop_gradient(p[2]), p[1]])
+        given = {"Q": Q, "R": 1.0, "m0": np.zeros(2), "P0": 1.0}
+        return dx.NonlinearGaussian(
+            f=lambda x, u: jnp.array([p[0] * x[0] + x[1], x[1] / 2]), h=lambda x, u: x[:1], **given
+        )
+
+    slope = jax.jit(jax.grad(lambda p: dx.log_likelihood(model(p), Y, method=dx.EKF())))
+    for noise in (0.0, 1e-12, 0.3):
+        at = np.array([0.8, 0.5, noise])
+        with jax.enable_x64(True):
+            exact = np.asarray(slope(at))
+        found = gradients(model, at, proposal="optimal")
+        assert found.std(axis=0).max() < 0.5
+        assert_mean_is(found, exact, BIAS)
 
 
 @pytest.mark.slow

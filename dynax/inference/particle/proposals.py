@@ -14,6 +14,7 @@ from dynax.core.errors import InputError
 from dynax.core.masking import gaussian_log_density
 from dynax.inference.particle import steps
 from dynax.inference.particle.cloud import Particles
+from dynax.inference.particle.damping import damped
 from dynax.inference.particle.drawing import (
     Source,
     conformed,
@@ -99,13 +100,12 @@ def optimally_moved(
             "proposal='optimal' needs initial and transition to return a dx.Normal or a "
             "dx.MultivariateNormal. Leave it out, or pass a function."
         )
-    continuous = is_continuous(model, one, u)
+    continuous, exact = is_continuous(model, one, u), isinstance(model, LinearGaussian)
 
     def move(x: Array, normals: Array) -> tuple[Array, Array]:
         blind = prior(x)
         local = Local.of(model, blind, y, u)
         step = local.step(normals)
-        exact = isinstance(model, LinearGaussian)
         term = local.predictive() - (0 if exact else local.likelihood(step))
         # Only a prior that wraps its own draws has a density for wrapped ones.
         return wrap(local.mean + step, getattr(blind, "angles", ())).reshape(x.shape), term
@@ -116,7 +116,9 @@ def optimally_moved(
         values = lax.stop_gradient(values)
         scores = jax.vmap(lambda x, value: log_density(prior(x), value))(cloud.values, values)
         terms = pin(terms, scores.astype(y.dtype))
-    if not isinstance(model, LinearGaussian):
+    elif not exact:
+        values, terms = damped(prior, cloud, values, terms)
+    if not exact:
         terms += steps.emission_terms(model, values, y, u)
     return steps.reweighted(cloud.replace(values=values), terms)
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.masking import masked_log_prob
 from dynax.inference.particle.cloud import Particles, flatten, select
+from dynax.inference.particle.damping import damped
 from dynax.inference.particle.drawing import conformed, draw, gaussian_shape, is_continuous
 from dynax.inference.particle.resampling import Indices, resample
 from dynax.models.base import StateSpaceModel
@@ -83,10 +84,17 @@ def resampled(
 
 def moved(model: StateSpaceModel, cloud: Particles, u: PyTree | None, noise: Noise) -> Particles:
     """The particles, each drawn anew from its transition. The caller counts the step."""
-    continuous = is_continuous(model, row_shapes(cloud.values), u)
+
+    def transition(x: PyTree) -> Any:
+        return model.transition(x, u)
+
+    one = row_shapes(cloud.values)
+    continuous = is_continuous(model, one, u)
     given = cloud.values, noise.stream(MOVING), cloud.log_weights.dtype, continuous
     values, scores = draw(lambda model, x: model.transition(x, u), model, *given)
     values = conformed(values, cloud.values, "transition")
+    if continuous and gaussian_shape(transition, one) is not None:
+        values, scores = damped(transition, cloud, values, scores)
     return cloud.replace(values=values, log_weights=cloud.log_weights + scores)
 
 
