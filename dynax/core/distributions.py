@@ -115,4 +115,7 @@ class Poisson(eqx.Module):
 
     def log_prob(self, value: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
         """The log-probability of each entry."""
-        return jax.scipy.stats.poisson.logpmf(*jnp.broadcast_arrays(*_as_floats(value, self.rate)))
+        value, rate = jnp.broadcast_arrays(*_as_floats(value, self.rate))
+        # The usual formula has no derivative at a rate of 0, which an extinct population has.
+        usual = jax.scipy.stats.poisson.logpmf(value, jnp.where(rate == 0, 1, rate))
+        return jnp.where(rate == 0, jnp.where(value == 0, -rate, -jnp.inf), usual)

@@ -142,7 +142,7 @@ def test_a_users_model_simulates_but_has_no_exact_filter():
     assert x.dtype == y.dtype == np.float64
     for shocks in ((x[1:] - 0.9 * x[:-1]) / 0.3, y / np.exp(x / 2)):
         assert shocks.var() == pytest.approx(1, abs=4 * np.sqrt(2 / steps))
-    with pytest.raises(dx.InputError, match="applies to a Volatility"):
+    with pytest.raises(dx.InputError, match="No method is exact for a Volatility"):
         dx.filter(model, y)
 
 

@@ -142,3 +142,7 @@ def test_a_fit_recovers_lorenz_63_from_one_coordinate():
     assert fit.converged
     assert np.all(np.abs(fit.params["f.constants"] - truth) < 3.5 * errors)
     assert np.all(errors < 0.05 * truth)
+
+
+def test_no_count_at_a_rate_of_zero_has_a_slope():
+    assert jax.value_and_grad(lambda rate: dx.Poisson(rate).log_prob(0))(0.0) == (0, -1)
