@@ -49,7 +49,8 @@ def median_times(race: Race, budget: float = 2.0) -> dict[str, float]:
     return {name: statistics.median(spent) for name, spent in times.items()}
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
     unit = 1 if sys.platform == "darwin" else 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 
@@ -57,5 +58,5 @@ def _peak_megabytes() -> float:
 def first_call(race: Race, contender: str) -> tuple[float, float]:
     """The seconds that a first call takes, and the megabytes it adds to the process's peak."""
     runner = race.contenders()[contender]
-    before = _peak_megabytes()
-    return _seconds(runner), _peak_megabytes() - before
+    before = peak_megabytes()
+    return _seconds(runner), peak_megabytes() - before
