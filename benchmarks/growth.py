@@ -1,16 +1,14 @@
 """Time and memory at a large size, and at ten times that: `python -m benchmarks.growth`."""
 
-import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
 import dynax as dx
-from benchmarks.race import Runner, peak_megabytes
+from benchmarks.race import Runner, in_new_process, peak_megabytes
 
 
 def _gradient(length: int) -> Runner:
@@ -48,8 +46,7 @@ def main() -> None:
     print("| Workload | Seconds | Peak of the process, MB |\n|---|---|---|")
     for name, prepare, least in workloads:
         for size in (least, 10 * least):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, megabytes = pool.submit(_measure, prepare, size).result()
+            seconds, megabytes = in_new_process(_measure, prepare, size)
             print(f"| {name.format(size)} | {seconds:.2f} | {megabytes:.0f} |", flush=True)
 
 

@@ -1,10 +1,12 @@
 """What a race is, and how it is run."""
 
+import multiprocessing
 import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +55,14 @@ def peak_megabytes() -> float:
     """The most memory that this process has held."""
     unit = 1 if sys.platform == "darwin" else 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`. A process that was spawned instead would inherit this one's peak."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, *args).result()
 
 
 def first_call(race: Race, contender: str) -> tuple[float, float]:

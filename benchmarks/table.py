@@ -2,18 +2,14 @@
 
 import argparse
 import importlib
-import multiprocessing
 import pkgutil
 import platform
 import re
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 import jax
 
 import benchmarks
-from benchmarks.race import first_call, median_times
+from benchmarks.race import first_call, in_new_process, median_times
 
 jax.config.update("jax_enable_x64", True)
 
@@ -25,13 +21,8 @@ RACES = {
 }
 
 
-def _call(measure: Callable[..., Any], name: str, *args: str) -> Any:
-    return measure(RACES[name], *args)
-
-
-def _in_new_process(measure: Callable[..., Any], name: str, *args: str) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call, measure, name, *args).result()
+def _first_call(name: str, contender: str) -> tuple[float, float]:
+    return first_call(RACES[name], contender)
 
 
 def _row(name: str, quick: bool) -> list[str]:
@@ -41,7 +32,7 @@ def _row(name: str, quick: bool) -> list[str]:
     cells = [name, peer, f"{times[peer] * 1e3:.3g}", f"{ours * 1e3:.3g}", f"{ratio:.1f}x"]
     cells.append(f"{target:g}x" + (" missed" if ratio < target else ""))
     for contender in () if quick else (peer, "dynax"):
-        cells.append("{:.2f} s, {:.0f} MB".format(*_in_new_process(first_call, name, contender)))
+        cells.append("{:.2f} s, {:.0f} MB".format(*in_new_process(_first_call, name, contender)))
     return cells
 
 

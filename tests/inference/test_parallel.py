@@ -8,8 +8,8 @@ import pytest
 import scipy.linalg
 
 import dynax as dx
-from dynax.numerics.programs import operations
 from dynax.inference.gaussian.parallel import forward
+from dynax.numerics.programs import operations
 from tests.inference.test_hard_models import CASES, moment_errors
 from tests.oracles import (
     as_model,
