@@ -19,7 +19,7 @@ from dynax.models.base import StateSpaceModel
 from dynax.numerics.algebra import indices
 from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
 from dynax.numerics.programs import Program
-from dynax.numerics.scan import fused_scan, plain_scan, scan_gradient, scan_values
+from dynax.numerics.scan import Step, fused_scan, plain_scan, scan_gradient, scan_values
 from dynax.numerics.windows import row_shapes, window
 
 
@@ -76,7 +76,7 @@ def run_steps(
 
 
 @jax.custom_jvp
-def scan_evidence(step: Program, carry: PyTree, rows: PyTree) -> Evidence:
+def _evidence(step: Program, carry: PyTree, rows: PyTree) -> Evidence:
     """The evidence in the last carry of a scan whose outputs are the log-densities."""
     return scan_values(lambda *given: (step(*given)[0], None), carry, rows)[0][1].evidence
 
@@ -96,7 +96,7 @@ def _plain_score(wanted: PyTree, *given: PyTree) -> tuple[Evidence, PyTree]:
     return found, gradients
 
 
-@functools.partial(scan_evidence.defjvp, symbolic_zeros=True)
+@functools.partial(_evidence.defjvp, symbolic_zeros=True)
 def _evidence_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[Any, Any]:
     wanted = jax.tree.map(is_perturbed, tuple(tangents))
     rules = (functools.partial(rule, wanted) for rule in (_plain_score, _score))
@@ -107,12 +107,16 @@ def _evidence_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tupl
     return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
 
 
-def sum_steps(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> Evidence:
-    """The evidence alone, whose gradient is one tuned pass back through the steps."""
-    step, carry, rows = as_scan(advance, model, data, first)
+def sum_scan(step: Step, carry: PyTree, rows: PyTree) -> Evidence:
+    """The evidence of a scan shaped like `as_scan`'s, without what its steps would keep."""
 
     def term(carry: PyTree, row: PyTree) -> tuple[PyTree, Array]:
         carry, (log_density, _) = step(carry, row)
         return carry, log_density
 
-    return scan_evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)
+    return _evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)
+
+
+def sum_steps(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> Evidence:
+    """The evidence alone, whose gradient is one tuned pass back through the steps."""
+    return sum_scan(*as_scan(advance, model, data, first))

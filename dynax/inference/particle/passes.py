@@ -10,11 +10,9 @@ from jaxtyping import Array, Int, PyTree
 from dynax.core.data import Data
 from dynax.inference.evidence import Evidence, Tally
 from dynax.inference.failures import COLLAPSED
-from dynax.inference.looping import Advance, as_scan, scan_evidence
+from dynax.inference.looping import Advance, as_scan, sum_scan
 from dynax.models.base import StateSpaceModel
-from dynax.numerics.programs import Program
 from dynax.numerics.scan import fused_scan
-from dynax.numerics.windows import row_shapes
 
 FEWEST = 2
 """With fewer effective particles than this, the weights have collapsed."""
@@ -63,10 +61,4 @@ def run(
 
 def evidence(advance: Advance, model: StateSpaceModel, data: Data, first: Any) -> Evidence:
     """The evidence alone. Its gradient keeps each step's particles and nothing else."""
-    step, carry, rows = _watched(advance, model, data, first)
-
-    def term(carry: PyTree, row: PyTree) -> tuple[PyTree, Array]:
-        carry, (log_density, _) = step(carry, row)
-        return carry, log_density
-
-    return scan_evidence(Program.of(term, carry, row_shapes(rows)), carry, rows)
+    return sum_scan(*_watched(advance, model, data, first))
