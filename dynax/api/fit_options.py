@@ -39,9 +39,18 @@ def check_options(
     )
 
 
+def _own_method(inference: Method | None) -> Method | None:
+    return inference.method if isinstance(inference, Resumed) else inference
+
+
+def is_bound(inference: Method | None) -> bool:
+    """Whether the method says, by `is_bound`, that its evidence is only a lower bound."""
+    return getattr(_own_method(inference), "is_bound", False)
+
+
 def _with_noise(options: Options, inference: Method | None) -> Options:
     """The options for a method that `resamples`, whose likelihood jumps whatever its key."""
-    inference = inference.method if isinstance(inference, Resumed) else inference
+    inference = _own_method(inference)
     if not getattr(inference, "resamples", False):
         return options
     if options.optimizer is None:

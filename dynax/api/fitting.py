@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from dynax.api import objectives, tasks
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
-from dynax.api.fit_options import check_batch_size, check_options, with_method
+from dynax.api.fit_options import check_batch_size, check_options, is_bound, with_method
 from dynax.api.starting import started
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
@@ -112,7 +112,8 @@ def fit(
         outcome = search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(model, data, objective)
-    return _with_errors(as_fit(model, outcome, precision, [objective]), options)
+    found = as_fit(model, outcome, precision, [objective], is_bound=is_bound(inference))
+    return _with_errors(found, options)
 
 
 def fit_each(
@@ -145,4 +146,5 @@ def fit_each(
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
         outcome = search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
-    return _with_errors(as_fit(model, outcome, precision, each, order), options)
+    found = as_fit(model, outcome, precision, each, order, is_bound=is_bound(inference))
+    return _with_errors(found, options)

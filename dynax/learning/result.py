@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
+from dynax.core.errors import InputError
 from dynax.core.precision import Precision
 from dynax.learning import entries
 from dynax.learning.chunks import Rows, on_device, take
@@ -42,7 +43,6 @@ class Fit:
     """The model at the best parameters, still wrapped, for any verb or another fit."""
     params: dict[str, Any]
     """The value of each wrapper on its natural scale, by name."""
-    log_likelihood: AnyArray
     log_prior: AnyArray
     """0 where no parameter has a prior."""
     status: Any
@@ -52,8 +52,30 @@ class Fit:
     """How many values of the data are not missing."""
     maxima: AnyArray
     """The log-likelihood plus log-prior reached from each start, the model's own first."""
+    is_bound: bool
+    """Whether a `lower_bound` stands in for the log-likelihood, in `history` and `maxima` too."""
+    _reached: AnyArray
     _histories: np.ndarray
     _ends: Maxima
+
+    def _require_likelihood(self, wanted: str) -> None:
+        if self.is_bound:
+            raise InputError(
+                f"This fit maximised fit.lower_bound, a bound on the log-likelihood, so it has no "
+                f"{wanted}. For the log-likelihood, give fit.model to dx.log_likelihood with "
+                "another method, such as dx.ParticleFilter(1000)."
+            )
+
+    @property
+    def log_likelihood(self) -> AnyArray:
+        """That at `params`. A fit that maximised a bound has `lower_bound` instead."""
+        self._require_likelihood("log-likelihood, AIC or BIC")
+        return self._reached
+
+    @property
+    def lower_bound(self) -> AnyArray:
+        """The bound on the log-likelihood at `params`, or the thing itself if it is known."""
+        return self._reached
 
     @property
     def converged(self) -> Any:
@@ -98,6 +120,7 @@ class Fit:
 
     @functools.cached_property
     def _uncertainty(self) -> Uncertainty:
+        self._require_likelihood("standard errors")
         return take(self._ends.uncertainty(), self._rows)
 
     @property
@@ -153,7 +176,7 @@ class Fit:
 
     def summary(self) -> Summary:
         """A table of the estimates, their errors and how the search ended."""
-        if self.num_params > _MOST_IN_SUMMARY:
+        if self.is_bound or self.num_params > _MOST_IN_SUMMARY:
             return summarise(self, self._values, None)
         found = self._uncertainty
         errors = Errors(found.stderr, self._interval(0.95), found.caveats)
@@ -162,8 +185,8 @@ class Fit:
     def __repr__(self) -> str:
         if np.ndim(self.status):
             return f"Fit({len(self.status)} series, {self.converged.sum()} converged)"
-        ending = f"{self.status}, log_likelihood={self.log_likelihood:.4f}"
-        return f"Fit({ending}, params={list(self.params)})"
+        reached = f"{'lower_bound' if self.is_bound else 'log_likelihood'}={self._reached:.4f}"
+        return f"Fit({self.status}, {reached}, params={list(self.params)})"
 
 
 def as_fit(
@@ -172,6 +195,8 @@ def as_fit(
     precision: Precision,
     objectives: Sequence[Objective],
     order: Rows | None = None,
+    *,
+    is_bound: bool = False,
 ) -> Fit:
     """The result as the user gets it. Call this outside the scope of the precision.
 
@@ -201,12 +226,13 @@ def as_fit(
     fit = Fit(
         model=export(model),
         params={name: export(value) for name, value in entries.natural_values(model).items()},
-        log_likelihood=export(own(outcome.log_likelihood)),
         log_prior=export(own(outcome.log_prior)),
         status=plain(outcome.status),
         iterations=plain(outcome.iterations),
         observations=plain(outcome.observations),
         maxima=export(own(outcome.maxima)),
+        is_bound=is_bound,
+        _reached=export(own(outcome.log_likelihood)),
         _histories=outcome.histories.astype(precision.dtype),
         _ends=ends,
     )

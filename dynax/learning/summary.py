@@ -74,16 +74,23 @@ def _rows(fit: "Fit", cells: Callable[[Entry], list[str]]) -> Iterator[list[str]
             yield from ([entry.label, *cells(entry)] for entry in array)
 
 
+def _scores(fit: "Fit") -> dict[str, Any]:
+    """How well the model fits, under the names that the numbers deserve."""
+    if fit.is_bound:
+        return {"Lower bound": fit.lower_bound}
+    return {"Log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+
+
 def _one_fit(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
+    reached, *criteria = ([name, f"{score:.4f}"] for name, score in _scores(fit).items())
     facts = [
         ["Status", fit.status],
         ["Iterations", str(fit.iterations)],
         ["Observations", str(fit.observations)],
         ["Parameters", str(fit.num_params)],
-        ["Log-likelihood", f"{fit.log_likelihood:.4f}"],
+        reached,
         *([["Log-prior", f"{fit.log_prior:.4f}"]] if priors(fit.model) else []),
-        ["AIC", f"{fit.aic:.4f}"],
-        ["BIC", f"{fit.bic:.4f}"],
+        *criteria,
     ]
 
     def cells(entry: Entry) -> list[str]:
@@ -122,15 +129,19 @@ def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[T
     return facts, [
         ["Where converged", "Lowest", "Median", "Highest", *titles],
         *_rows(fit, cells),
-        ["Log-likelihood", *spread(fit.log_likelihood)],
-        ["AIC", *spread(fit.aic)],
-        ["BIC", *spread(fit.bic)],
+        *([name, *spread(score)] for name, score in _scores(fit).items()),
     ]
 
 
 def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
     if not np.ndim(fit.status) and fit.status in _ADVICE:
         yield _ADVICE[fit.status]
+    if fit.is_bound:
+        yield (
+            "The fit maximised a lower bound on the log-likelihood. The gap between the two is "
+            "not known, so there are no standard errors, AIC or BIC."
+        )
+        return
     if count := fit.diffuse_states:
         yield (
             f"The model has {count} diffuse state{'s' * (count > 1)}. Its log-likelihood, AIC and "
