@@ -1,0 +1,8 @@
+"""State-space layers for deep sequence models."""
+
+from dynax.nn.layer import SequenceLayer
+from dynax.nn.mamba import Mamba
+from dynax.nn.s4d import S4D
+from dynax.nn.stack import Stack
+
+__all__ = ["S4D", "Mamba", "SequenceLayer", "Stack"]
