@@ -1,6 +1,7 @@
 """What all sequence layers share: checked input, precision, and three ways to run."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -14,8 +15,15 @@ from dynax.core.errors import InputError
 from dynax.core.precision import Precision, cast
 
 
+def _hashable(method: Callable[..., Any]) -> Any:
+    """A method that `lax.scan` and `jax.jit` accept. Equinox's own hash and compare the arrays."""
+    return property(lambda self: jax.tree_util.Partial(method, self), doc=method.__doc__)
+
+
 class SequenceLayer(eqx.Module):
     """A causal map from one sequence to another, with a state of fixed size."""
+
+    __hash__ = object.__hash__  # For `jax.jit(layer)`.
 
     @property
     @abc.abstractmethod
@@ -38,11 +46,13 @@ class SequenceLayer(eqx.Module):
         u = _checked(self, u, is_sequence=True)
         return Precision.of(u).run(_outputs, self, u)
 
+    @_hashable
     def run(self, state: PyTree, u: AnyArray) -> tuple[PyTree, AnyArray]:
         """Carry on from `state` over a sequence (T, features): the new state and the outputs."""
         u = _checked(self, u, is_sequence=True)
         return Precision.of(u).run(_run, self, state, u)
 
+    @_hashable
     def step(self, state: PyTree, u_t: AnyArray) -> tuple[PyTree, AnyArray]:
         """Carry on from `state` over one step (features,): the new state and the output."""
         u_t = _checked(self, u_t, is_sequence=False)
