@@ -1,0 +1,1 @@
+"""Structured variational inference: independent chains stand in for a posterior that ties them."""
