@@ -9,6 +9,7 @@ from dynax.core.checks import check_count, check_key
 from dynax.core.errors import InputError
 from dynax.inference.method import Method
 from dynax.inference.resumed import Resumed
+from dynax.learning.amortised.method import Amortised
 from dynax.learning.driver import Options
 from dynax.learning.em.loop import Iteration
 from dynax.learning.em.method import EM, family_of
@@ -39,24 +40,16 @@ def check_options(
     )
 
 
-def _own_method(inference: Method | None) -> Method | None:
-    return inference.method if isinstance(inference, Resumed) else inference
-
-
-def is_bound(inference: Method | None) -> bool:
-    """Whether the method says, by `is_bound`, that its evidence is only a lower bound."""
-    return getattr(_own_method(inference), "is_bound", False)
-
-
 def _with_noise(options: Options, inference: Method | None) -> Options:
     """The options for a method that `resamples`, whose likelihood jumps whatever its key."""
-    inference = _own_method(inference)
+    inference = inference.method if isinstance(inference, Resumed) else inference
     if not getattr(inference, "resamples", False):
         return options
     if options.optimizer is None:
         raise InputError(
-            f"The likelihood from {type(inference).__name__} is noisy, and L-BFGS needs an exact "
-            "one. Pass an optimizer, such as optimizer=optax.adam(1e-2)."
+            f"The {'bound' if isinstance(inference, Amortised) else 'likelihood'} from "
+            f"{type(inference).__name__} is noisy, and L-BFGS needs an exact one. Pass an "
+            "optimizer, such as optimizer=optax.adam(1e-2)."
         )
     return options._replace(noisy=True)
 
@@ -72,6 +65,8 @@ def with_method(
             f"method must be dx.EM(), not {method!r}. A filter goes in inference=, and an optax "
             "optimizer in optimizer=."
         )
+    if isinstance(inference, Amortised):
+        raise InputError("Amortised learns by gradients, so pass optimizer= in place of method=.")
     if options.optimizer is not None:
         raise InputError("EM takes its own steps, so pass either method= or optimizer=.")
     return options._replace(em=Iteration(family_of(model, inference), expect, method.accelerate))

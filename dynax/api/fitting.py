@@ -9,8 +9,9 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from dynax.api import objectives, tasks
+from dynax.api.amortising import as_amortised_fit, for_training
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
-from dynax.api.fit_options import check_batch_size, check_options, is_bound, with_method
+from dynax.api.fit_options import check_batch_size, check_options, with_method
 from dynax.api.starting import started
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
@@ -20,6 +21,7 @@ from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
+from dynax.learning.amortised.method import Amortised
 from dynax.learning.driver import Options, search
 from dynax.learning.em.method import EM
 from dynax.learning.layout import priors
@@ -28,6 +30,7 @@ from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import named_inputs
+from dynax.nn.deep_markov import DeepMarkov
 
 
 def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
@@ -42,6 +45,13 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
 
 def _precision(data: Data | Sequences) -> Precision:
     return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
+
+
+def _in_data_units(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
+    """The model, with the units of these data if it is a neural one that has none yet."""
+    if not isinstance(model, DeepMarkov) or model.y_units is not None:
+        return model
+    return model.in_units_of(*data[:2]) if isinstance(data, Data) else model.in_units_of(data)
 
 
 def _with_errors(fit: Fit, options: Options) -> Fit:
@@ -85,7 +95,7 @@ def fit(
         inputs: A row for each step.
         method: `EM()`, for closed-form updates in place of an optimizer.
         optimizer: Any optax optimizer. The default is L-BFGS, scaled to the problem.
-        inference: The method that computes the likelihood.
+        inference: The method that computes the likelihood, or a lower bound on it.
         max_iterations: The most steps to take from each start.
         tolerance: The gain in log-likelihood that is not worth another step.
         restarts: How many random starts to try, besides the model's own.
@@ -97,22 +107,28 @@ def fit(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
     _check_fittable(model, data)
-    model = started(model, data)
+    model = started(_in_data_units(model, data), data)
     options, inference = with_method(options, method, model, inference), with_key(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
-    precision = _precision(data)
+    precision, pair, by = _precision(data), None, inference
+    if isinstance(inference, Amortised):
+        pair, by = for_training(model, inference, data, precision)
+    learned = model if pair is None else pair
     with precision.scope():
         if isinstance(data, Data):
-            objective = objectives.for_one_series(model, inference, data, starts)
+            objective = objectives.for_one_series(learned, by, data, starts)
         else:
-            settings = Batching.of(model, data, mesh), inference
-            objective = objectives.for_all_series(model, settings, data.groups, starts, batch_size)
+            settings, groups = (Batching.of(model, data, mesh), by), data.groups
+            objective = objectives.for_all_series(learned, settings, groups, starts, batch_size)
         if not objective.observations.any():
             raise InputError("y has nothing to fit: every value is missing.")
         outcome = search([objective], options)
     if not np.isfinite(outcome.maxima).any():
-        _explain_start(model, data, objective)
-    found = as_fit(model, outcome, precision, [objective], is_bound=is_bound(inference))
+        _explain_start(learned, data, objective)
+    if pair is not None:
+        series = 1 if isinstance(data, Data) else len(data)
+        return as_amortised_fit(pair, outcome, precision, objective, inference, series)
+    found = as_fit(model, outcome, precision, [objective], inference=inference)
     return _with_errors(found, options)
 
 
@@ -140,11 +156,16 @@ def fit_each(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     many, starts = as_sequences(ys, named_inputs(model, inputs)), 1 + options.restarts
     _check_fittable(model, many)
+    if isinstance(inference, Amortised):
+        raise InputError(
+            "Amortised trains one network for all the series, so use dx.fit on dx.Sequences."
+        )
+    model = _in_data_units(model, many)
     options, inference = with_method(options, method, model, inference), with_key(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
         outcome = search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
-    found = as_fit(model, outcome, precision, each, order, is_bound=is_bound(inference))
+    found = as_fit(model, outcome, precision, each, order, inference=inference)
     return _with_errors(found, options)

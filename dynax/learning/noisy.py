@@ -5,6 +5,7 @@ luck, so the answer is the mean of the last steps' points (Polyak and Juditsky 1
 converged if a surface fitted around it, from no more gradients than the search took, says so.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +27,13 @@ _MOST_FAILURES = 10
 _REPEATS = 8
 """How many estimates compare the end of a search with its start."""
 
+_MOST_MEASURED = 200
+"""A surface in more numbers than this, as in a network's weights, is too costly to fit."""
 
-def _has_fallen(objective: Objective, rows: Any, start: Any, end: Any, first: int) -> np.ndarray:
+
+def _has_fallen(estimates: Iterator[Objective], rows: Any, start: Any, end: Any) -> np.ndarray:
     """Whether the likelihood at `end` is lower than at `start`, by more than noise."""
-    draws = [redrawn(objective, first + number) for number in range(_REPEATS)]
+    draws = itertools.islice(estimates, _REPEATS)
     rises = np.array([o.evaluate(rows, end).loss - o.evaluate(rows, start).loss for o in draws])
     return rises.mean(axis=0) > 3 * rises.std(axis=0, ddof=1) / np.sqrt(_REPEATS)
 
@@ -45,10 +49,10 @@ def search_with_noise(
     start = record.points.x.copy()
     x, stepper = start.copy(), Stepper(optimizer, objective, start)
     sums, counts, failures = np.zeros_like(x), np.zeros(len(x)), np.zeros(len(x), int)
-    draws = 0
+    sources = itertools.repeat(objective) if samples is None else map(objective.on, samples)
+    estimates = map(redrawn, sources, itertools.count(1))
     while len(rows := np.flatnonzero(record.running)):
-        draws += 1
-        estimate = redrawn(objective if samples is None else objective.on(next(samples)), draws)
+        estimate = next(estimates)
         here = estimate.evaluate(rows, x[rows])
         finite = np.isfinite(here.loss)
         failures[rows] = (failures[rows] + 1) * ~finite
@@ -63,9 +67,11 @@ def search_with_noise(
     if len(rows := np.flatnonzero(record.status == Status.LIMIT_REACHED)):
         end = redrawn(objective, 0).evaluate(rows, sums[rows] / counts[rows, None])
         put(record.points, rows, end)
-        fallen = _has_fallen(objective, rows, start[rows], end.x, draws + 1)
+        fallen = _has_fallen(estimates, rows, start[rows], end.x)
         record.stop(rows[fallen], Status.DECREASED)
         record.stop(rows[np.isinf(end.loss)], Status.NON_FINITE)
+    if x.shape[1] > _MOST_MEASURED:
+        return
     for row in np.flatnonzero(record.status == Status.LIMIT_REACHED):
         surface = measure_surface(objective, int(row), record.points.x[row], budget=limit)
         if surface is not None and surface.is_near_minimum:

@@ -16,6 +16,7 @@ from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
+from dynax.inference.resumed import Resumed
 from dynax.learning import entries
 from dynax.learning.chunks import Rows, on_device, take
 from dynax.learning.driver import Outcome
@@ -52,11 +53,17 @@ class Fit:
     """How many values of the data are not missing."""
     maxima: AnyArray
     """The log-likelihood plus log-prior reached from each start, the model's own first."""
-    is_bound: bool
-    """Whether a `lower_bound` stands in for the log-likelihood, in `history` and `maxima` too."""
+    inference: Any
+    """The method that was passed. An `Amortised` comes back trained, for use as `method=`."""
     _reached: AnyArray
     _histories: np.ndarray
     _ends: Maxima
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether `lower_bound` stands in for the log-likelihood, in `history` and `maxima` too."""
+        method = self.inference.method if isinstance(self.inference, Resumed) else self.inference
+        return getattr(method, "is_bound", False)
 
     def _require_likelihood(self, wanted: str) -> None:
         if self.is_bound:
@@ -176,6 +183,8 @@ class Fit:
 
     def summary(self) -> Summary:
         """A table of the estimates, their errors and how the search ended."""
+        if not self.num_params:  # Only a posterior was learned.
+            return summarise(self, np.zeros(0), None)
         if self.is_bound or self.num_params > _MOST_IN_SUMMARY:
             return summarise(self, self._values, None)
         found = self._uncertainty
@@ -196,7 +205,7 @@ def as_fit(
     objectives: Sequence[Objective],
     order: Rows | None = None,
     *,
-    is_bound: bool = False,
+    inference: Any = None,
 ) -> Fit:
     """The result as the user gets it. Call this outside the scope of the precision.
 
@@ -231,7 +240,7 @@ def as_fit(
         iterations=plain(outcome.iterations),
         observations=plain(outcome.observations),
         maxima=export(own(outcome.maxima)),
-        is_bound=is_bound,
+        inference=inference,
         _reached=export(own(outcome.log_likelihood)),
         _histories=outcome.histories.astype(precision.dtype),
         _ends=ends,

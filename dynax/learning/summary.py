@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dynax.learning.amortised.method import Amortised
 from dynax.learning.entries import Entry, distinct_entries
-from dynax.learning.layout import named_arrays, priors
+from dynax.learning.layout import named_arrays, named_parameters, priors
 from dynax.learning.record import Status
 from dynax.learning.uncertainty import Caveat
 from dynax.models.ready.sums import Sum
@@ -26,6 +27,11 @@ _ADVICE: dict[str, str] = {
     Status.NON_FINITE: "Not converged: the likelihood or its gradient stopped being finite. "
     "The steps may be too large, or the likelihood may have no maximum.",
 }
+
+_TRAINING_ADVICE = (
+    "A network trains for all of max_iterations. If fit.history is still rising, go on from "
+    "fit.model, with inference=fit.inference."
+)
 
 _CAVEATS = {
     Caveat.BOUNDARY: "boundary: the estimate is at an edge of its range, where a standard error "
@@ -65,10 +71,10 @@ def table_lines(rows: Table) -> list[str]:
 
 def _rows(fit: "Fit", cells: Callable[[Entry], list[str]]) -> Iterator[list[str]]:
     """A row for each entry, or just one for a large array."""
-    arrays = named_arrays(fit.model)
+    arrays, wrappers = named_arrays(fit.model), named_parameters(fit.model)
     for name, array in distinct_entries(fit.model).items():
-        mask = arrays[name].fixed
-        if mask.array.size > _MOST_ENTRIES:
+        mask, is_weights = arrays[name].fixed, fit.is_bound and name not in wrappers
+        if mask.array.size > (1 if is_weights else _MOST_ENTRIES):
             yield [f"{name} {mask.shape}", "see fit.params"]
         else:
             yield from ([entry.label, *cells(entry)] for entry in array)
@@ -134,7 +140,9 @@ def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[T
 
 
 def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
-    if not np.ndim(fit.status) and fit.status in _ADVICE:
+    if isinstance(fit.inference, Amortised) and fit.status == Status.LIMIT_REACHED:
+        yield _TRAINING_ADVICE
+    elif not np.ndim(fit.status) and fit.status in _ADVICE:
         yield _ADVICE[fit.status]
     if fit.is_bound:
         yield (
@@ -167,7 +175,7 @@ def summarise(fit: "Fit", values: np.ndarray, errors: Errors | None) -> Summary:
     facts, estimates = (_many_fits if np.ndim(fit.status) else _one_fit)(fit, values, errors)
     blocks = [
         [f"Fit of {title_of(fit.model)}"],
-        *(table_lines(rows) for rows in (facts, estimates) if rows),
+        *(table_lines(rows) for rows in (facts, estimates) if len(rows) > 1),
         *(textwrap.wrap(note, 88) for note in _notes(fit, errors)),
     ]
     return Summary("\n\n".join(map("\n".join, blocks)))

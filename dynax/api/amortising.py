@@ -1,0 +1,100 @@
+"""What a fit by `Amortised` does before and after its search."""
+
+import warnings
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import paramax
+
+from dynax.api import verbs
+from dynax.core.data import Data
+from dynax.core.precision import Precision
+from dynax.core.sequences import Sequences, on_host
+from dynax.inference.failures import CollapseWarning
+from dynax.inference.particle.method import ParticleFilter
+from dynax.learning.amortised.method import Amortised
+from dynax.learning.amortised.network import PosteriorNetwork
+from dynax.learning.amortised.parts import Units, units_of
+from dynax.learning.amortised.suitability import check_suitable
+from dynax.learning.amortised.training import Pair, Training
+from dynax.learning.driver import Outcome
+from dynax.learning.objective import Objective
+from dynax.learning.restarts import generator
+from dynax.learning.result import Fit, as_fit
+from dynax.learning.surface import redrawn
+from dynax.models.base import StateSpaceModel
+from dynax.models.linear_gaussian import LinearGaussian
+from dynax.nn.deep_markov import DeepMarkov
+
+_PILOT_SERIES, _PILOT_PARTICLES = 16, 256
+
+_FINAL_PATHS = 256
+"""The reported bound is a mean over at least this many paths, of all the series together."""
+
+
+def _longest(data: Data | Sequences) -> list[Data]:
+    if isinstance(data, Data):
+        return [data]
+    return [data.data(int(i)) for i in np.argsort(-data.lengths, kind="stable")[:_PILOT_SERIES]]
+
+
+def _state_units(model: StateSpaceModel, series: list[Data], key: Any) -> Units:
+    """Where the states lie, roughly, by a filter with the starting parameters."""
+    if isinstance(model, DeepMarkov):
+        return Units.plain(model.state_size)
+    with Precision.of(series[0].y).scope():
+        is_linear = isinstance(eqx.filter_eval_shape(paramax.unwrap, model), LinearGaussian)
+    method = None if is_linear else ParticleFilter(_PILOT_PARTICLES, quantiles=(), key=key)
+    y, inputs = series[0][:2]
+    if len(series) > 1:
+        inputs = None if inputs is None else [one.inputs for one in series]
+        y, inputs = Sequences([one.y for one in series], inputs), None
+    with warnings.catch_warnings(action="ignore", category=CollapseWarning):
+        post = verbs.filter(model, y, inputs=inputs, method=method)
+    means, spreads = (np.vstack(list(rows)) for rows in (post.mean, post.std))
+    # The median is blind to the first few steps from a vague start.
+    return Units.of(means, np.ma.median(np.ma.masked_invalid(spreads), axis=0).filled(0) ** 2)
+
+
+def for_training(
+    model: StateSpaceModel, method: Amortised, data: Data | Sequences, precision: Precision
+) -> tuple[Pair, Training]:
+    """What to search over, and by what method. A network that has been trained is gone on from."""
+    key, series, network = method.key_for(0), on_host(_longest(data)), method.network
+    check_suitable(model, jax.tree.map(lambda rows: rows[-1], series[0].inputs), precision)
+    if network is None:
+        units = *units_of(data), _state_units(model, series, key)
+        network = PosteriorNetwork.drawn(generator(key), method.hidden_size, *units)
+    return Pair.of(model, network), Training(training_paths=method.training_paths, key=method.key)
+
+
+def _settled_bound(objective: Objective, x: np.ndarray, paths: int) -> np.ndarray:
+    """The bound at `x`, less noisy than from one evaluation, which draws this many `paths`."""
+    repeats = -(-_FINAL_PATHS // paths)
+    estimates = [redrawn(objective, -n % 2**32).parts(np.arange(1), x) for n in range(repeats)]
+    return np.mean(estimates, axis=0)[:, 0]
+
+
+def as_amortised_fit(
+    pair: Pair,
+    outcome: Outcome,
+    precision: Precision,
+    objective: Objective,
+    method: Amortised,
+    series: int,
+) -> Fit:
+    """The fit of the model alone to so many `series`, with the network in its `inference`."""
+    with precision.scope():
+        bound = _settled_bound(objective, outcome.x, series * method.training_paths)
+    own, network = pair.parted(outcome.x[0])
+    # Without standard errors to compute, the result need not keep the data.
+    problem = objective.problem._replace(model=pair.model, data=None)
+    return as_fit(
+        pair.model,
+        outcome._replace(x=own[None], log_likelihood=bound),
+        precision,
+        [objective._replace(problem=problem, minibatches=None)],
+        inference=method.with_network(network),
+    )

@@ -1,0 +1,138 @@
+"""A distribution of the state as a function of noise, which a posterior can then steer.
+
+Steering the noise and not the state keeps a draw where the model allows it: in the range
+of a singular covariance, or within a distribution's support.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, PyTree
+
+from dynax.core.checks import covariance_slack
+from dynax.inference.particle.drawing import log_density
+from dynax.learning.amortised.network import Advice
+from dynax.models.conditionals import moments
+from dynax.numerics.algebra import diagonal, dot, outer
+from dynax.numerics.roots import covariance_root
+
+_PROBES = 32
+"""How many fixed draws locate a distribution that is not Gaussian. Any number gives a bound."""
+
+_UNROLLED = 6
+"""Up to this many states, elimination written out beats LAPACK."""
+
+Flat = Float[Array, " n"]
+Noise = Float[Array, " k"]
+
+
+class Move(NamedTuple):
+    """A flat state, which is `centre + noise @ root` for small noise, or any if it is Gaussian."""
+
+    centre: Flat
+    root: Float[Array, "k n"]
+    take: Callable[[Noise], tuple[Flat, Float[Array, ""]]]
+    """The state that some noise leads to, and the log-density that the model gives that noise."""
+
+
+def _standard_log_density(noise: Noise) -> Float[Array, ""]:
+    return -0.5 * (jnp.sum(noise * noise) + len(noise) * math.log(2 * math.pi))
+
+
+def _entrywise(distribution: Any) -> Any:
+    """NumPyro's `to_event` undone."""
+    is_wrapped = type(distribution).__name__ == "Independent"
+    return _entrywise(distribution.base_dist) if is_wrapped else distribution
+
+
+def is_gaussian(distribution: Any) -> bool:
+    """Whether it is one of our Gaussians or of NumPyro's."""
+    cls = type(_entrywise(distribution))
+    is_known = cls.__module__.startswith(("dynax.", "numpyro."))
+    return is_known and cls.__name__ in ("Normal", "MultivariateNormal")
+
+
+def _gaussian_move(gaussian: Any, dtype: Any) -> Move:
+    mean, cov = moments(gaussian, "transition", dtype)
+    root = covariance_root(cov, covariance_slack(jnp.float32))
+    if hasattr(gaussian, "scale"):
+        root = jnp.where(jnp.any(gaussian.scale < 0), jnp.nan, root)
+    return Move(mean, root, lambda noise: (mean + dot(noise, root), _standard_log_density(noise)))
+
+
+class _Anywhere:
+    """The map from free numbers to a support that has no bounds, with NumPyro's names."""
+
+    def __call__(self, free: PyTree) -> PyTree:
+        return free
+
+    inv = __call__
+
+    def log_abs_det_jacobian(self, free: PyTree, value: PyTree) -> float:
+        return 0.0
+
+
+def _onto_support(distribution: Any) -> Any:
+    support = getattr(distribution, "support", None)
+    if not type(support).__module__.startswith("numpyro."):
+        return _Anywhere()
+    from numpyro.distributions import biject_to  # The user's model has imported it.
+
+    return biject_to(support)
+
+
+def _any_move(distribution: Any, dtype: Any) -> Move:
+    """Noise is the state, freed of its bounds and roughly standardised. It need not be normal."""
+    onto, keys = _onto_support(distribution), jax.random.split(jax.random.key(0), _PROBES)
+    probes = jax.vmap(lambda key: onto.inv(distribution.sample(key)))(keys)
+    one, shaped = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], probes))
+    rows = jax.vmap(lambda probe: ravel_pytree(probe)[0])(probes)
+    middle, spread = rows.mean(axis=0), rows.std(axis=0)
+
+    def take(noise: Noise) -> tuple[Flat, Float[Array, ""]]:
+        free = shaped((middle + spread * noise).astype(one.dtype))
+        value = onto(free)
+        stretch = jnp.sum(onto.log_abs_det_jacobian(free, value)) + jnp.sum(jnp.log(spread))
+        density = log_density(distribution, value) + stretch
+        return ravel_pytree(value)[0].astype(dtype), density.astype(dtype)
+
+    slopes, centre = jax.jacfwd(lambda z: (take(z)[0],) * 2, has_aux=True)(jnp.zeros_like(one))
+    return Move(centre, slopes.T, take)
+
+
+def as_move(distribution: Any, dtype: Any) -> Move:
+    """What `initial` or `transition` returned, as a function of noise."""
+    if is_gaussian(distribution):
+        return _gaussian_move(_entrywise(distribution), dtype)
+    return _any_move(distribution, dtype)
+
+
+def _draw(precision: Array, pull: Noise, normals: Noise) -> tuple[Noise, Float[Array, ""]]:
+    """A Gaussian draw with mean `precision⁻¹ pull`, and half the log-determinant of `precision`."""
+    if len(pull) > _UNROLLED:
+        lower = jnp.linalg.cholesky(precision)
+        white = solve_triangular(lower, pull, lower=True) + normals
+        return solve_triangular(lower, white, lower=True, trans="T"), jnp.log(diagonal(lower)).sum()
+    pivot, row = precision[0, 0], precision[0, 1:]
+    first, log_root = pull[:1] / pivot + normals[:1] * jax.lax.rsqrt(pivot), jnp.log(pivot) / 2
+    if len(pull) == 1:
+        return first, log_root
+    slopes = row / pivot
+    rest, more = _draw(
+        precision[1:, 1:] - outer(slopes, row), pull[1:] - slopes * pull[0], normals[1:]
+    )
+    return jnp.concatenate([first - dot(slopes, rest), rest]), log_root + more
+
+
+def steer(move: Move, advice: Advice, normals: Flat) -> tuple[Flat, Float[Array, ""]]:
+    """A draw from the move times the advice, and `log p - log q` of that draw."""
+    size, loads = len(move.root), dot(move.root, advice.weights.T)
+    precision = jnp.diag(advice.firmness[:size]) + dot(loads, loads.T)
+    noise, log_root = _draw(precision, dot(loads, advice.miss), normals[:size])
+    state, log_p = move.take(noise)
+    return state, log_p - _standard_log_density(normals[:size]) - log_root
