@@ -1,0 +1,1 @@
+"""Approximate inference in switching models, whose exact posterior has K^T components."""

@@ -1,0 +1,1 @@
+"""Models whose matrices or functions are chosen at each step by a hidden Markov chain."""
