@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import paramax
 from jaxtyping import PRNGKeyArray
@@ -11,11 +12,14 @@ from dynax.core.errors import InputError
 from dynax.core.results import Moments, Posterior
 from dynax.core.time_variation import check_length
 from dynax.inference import simulation
-from dynax.inference.evidence import Evidence
+from dynax.inference.discrete.method import ForwardBackward
+from dynax.inference.discrete.simulation import simulate as simulate_regimes
+from dynax.inference.evidence import IMPOSSIBLE, Evidence
 from dynax.inference.gaussian.kalman import Kalman
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
+from dynax.models.discrete.base import DiscreteModel
 from dynax.models.linear_gaussian import LinearGaussian
 
 Outcome = tuple[Any, Evidence | None]
@@ -39,6 +43,8 @@ def choose(
     model = unwrapped(model, length)
     if method is None and isinstance(model, LinearGaussian):
         return Kalman(), model
+    if method is None and isinstance(model, DiscreteModel):
+        return ForwardBackward(), model
     if method is None:
         raise InputError(
             f"No method is exact for a {type(model).__name__}, so choose one as method= (in fit, "
@@ -62,7 +68,11 @@ def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evide
 
 def log_likelihood(method: Method | None, model: StateSpaceModel, data: Data, _: None) -> Outcome:
     """Nothing but the evidence."""
-    return None, evidence(method, model, data)
+    found = evidence(method, model, data)
+    if isinstance(choose(method, model, None)[0], ForwardBackward):
+        impossible = jnp.isneginf(found.log_likelihood)
+        found = found._replace(sound_steps=jnp.where(impossible, IMPOSSIBLE, found.sound_steps))
+    return None, found
 
 
 def posterior(
@@ -95,7 +105,24 @@ def sample(
     return method.sample_posterior(model, data, key, count)
 
 
+def decode(
+    method: Method | None, model: StateSpaceModel, data: Data, _: None, verb: str
+) -> Outcome:
+    """The result of the method's `viterbi` or `pair_posteriors`."""
+    exact = unwrapped(model, None)
+    if not isinstance(exact, DiscreteModel) or not hasattr(method or ForwardBackward, verb):
+        raise InputError(
+            f"{verb} needs a model with finitely many states, such as a dx.HMM, and the method "
+            "dx.ForwardBackward(). Otherwise use the .probs or .mean of dx.smooth."
+        )
+    method, model = choose(method, exact, len(data.y))
+    return getattr(method, verb)(model, data)
+
+
 def simulate(_: None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, start: Any) -> Outcome:
     """States and observations, as many and of the same type as the rows of `data.y`."""
     steps, dtype = len(data.y), np.dtype(data.y.dtype)
-    return simulation.simulate(unwrapped(model, steps), steps, data.inputs, start, key, dtype), None
+    model = unwrapped(model, steps)
+    if isinstance(model, DiscreteModel):
+        return simulate_regimes(model, data, start, key), None
+    return simulation.simulate(model, steps, data.inputs, start, key, dtype), None

@@ -13,7 +13,8 @@ def covariance_slack(dtype: Any) -> float:
     return float(np.sqrt(np.finfo(dtype).eps))
 
 
-def _refuse(bad: np.ndarray, name: str, complaint: str, first_step: int | None) -> None:
+def refuse(bad: np.ndarray, name: str, complaint: str, first_step: int | None) -> None:
+    """Raise if any entry is `bad`. With `first_step`, time leads and the step is named."""
     if bad.any():
         where = "" if first_step is None else f" at step {np.argwhere(bad)[0, 0] + first_step}"
         raise InputError(f"{name}{where} {complaint}.")
@@ -21,12 +22,12 @@ def _refuse(bad: np.ndarray, name: str, complaint: str, first_step: int | None) 
 
 def check_finite(values: np.ndarray, name: str, first_step: int | None = None) -> None:
     """Refuse NaN and inf. With `first_step`, the first axis is time and starts there."""
-    _refuse(~np.isfinite(values), name, "has a missing or infinite entry", first_step)
+    refuse(~np.isfinite(values), name, "has a missing or infinite entry", first_step)
 
 
 def check_observations(y: np.ndarray, first_step: int = 0) -> None:
     """Refuse inf, which unlike NaN does not mean a missing value."""
-    _refuse(np.isinf(y), "y", "is infinite. Mark a missing value with NaN", first_step)
+    refuse(np.isinf(y), "y", "is infinite. Mark a missing value with NaN", first_step)
 
 
 def check_covariance(cov: np.ndarray, name: str, first_step: int | None = None) -> None:
@@ -34,16 +35,16 @@ def check_covariance(cov: np.ndarray, name: str, first_step: int | None = None) 
     check_finite(cov, name, first_step)
     is_matrix = cov.ndim - (first_step is not None) == 2
     variances = np.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov
-    _refuse(variances < 0, name, "has a negative variance", first_step)
+    refuse(variances < 0, name, "has a negative variance", first_step)
     if not is_matrix:
         return
     slack, sd = covariance_slack(cov.dtype), np.sqrt(variances, dtype=np.float64)
     scale = sd[..., :, None] * sd[..., None, :]
-    _refuse(np.abs(cov - cov.mT) > slack * scale, name, "is not symmetric", first_step)
+    refuse(np.abs(cov - cov.mT) > slack * scale, name, "is not symmetric", first_step)
     indefinite = "is not positive semi-definite"
-    _refuse(np.abs(cov) > (1 + slack) * scale, name, indefinite, first_step)
+    refuse(np.abs(cov) > (1 + slack) * scale, name, indefinite, first_step)
     eigenvalues = np.linalg.eigvalsh(cov / np.where(scale == 0, 1, scale))
-    _refuse(eigenvalues < -slack, name, indefinite, first_step)
+    refuse(eigenvalues < -slack, name, indefinite, first_step)
 
 
 def check_count(count: Any, name: str) -> int:

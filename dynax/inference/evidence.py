@@ -6,10 +6,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from dynax.numerics.algebra import indices, take
 from dynax.numerics.summation import RunningSum
 
 REFUSED = -1
 """The `sound_steps` of a parallel-in-time pass that cannot vouch for its answer."""
+
+IMPOSSIBLE = -3
+"""The `sound_steps` of a log-likelihood that is exactly -inf, where that is the answer."""
 
 UNSETTLED = -2
 """The `sound_steps` of an iterated smoother that has not converged."""
@@ -20,6 +24,12 @@ class Evidence(NamedTuple):
 
     log_likelihood: Float[Array, ""]
     sound_steps: Int[Array, ""] | int
+
+    @classmethod
+    def of_terms(cls, terms: Float[Array, " T"], end: Int[Array, ""]) -> "Evidence":
+        """The sum of the steps' log-densities, or the first that is not finite."""
+        sound_steps = jnp.min(jnp.where(lax.is_finite(terms), end, indices(len(terms))))
+        return cls(jnp.where(sound_steps < end, take(terms, sound_steps), terms.sum()), sound_steps)
 
 
 class Tally(NamedTuple):

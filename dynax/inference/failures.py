@@ -13,9 +13,11 @@ from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.checks import check_observations
 from dynax.core.data import Data
 from dynax.core.errors import InferenceError
+from dynax.core.parameters import unwrap
 from dynax.core.precision import Precision
-from dynax.inference.evidence import REFUSED, UNSETTLED, Evidence
+from dynax.inference.evidence import IMPOSSIBLE, REFUSED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import Parametric
 
 COLLAPSED = -16
@@ -75,6 +77,8 @@ def explain_failure(
     check_model(model, Precision.of(data.y), data.inputs, first_step)
     if evidence.sound_steps <= COLLAPSED:  # Zero is a fair estimate of a likelihood.
         return warn_of_collapse(evidence, first_step)
+    if evidence.sound_steps == IMPOSSIBLE:
+        return None
     if evidence.sound_steps == REFUSED:
         raise InferenceError(
             f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "
@@ -87,8 +91,17 @@ def explain_failure(
             "IteratedSmoother has not settled. Raise max_iterations, or pass a better start=; "
             "the posterior may also be too far from Gaussian."
         )
+    step = first_step + int(evidence.sound_steps)
+    if isinstance(unwrap(model), DiscreteModel):
+        impossible = evidence.log_likelihood == -math.inf
+        raise InferenceError(
+            f"y is impossible at step {step}: no state that the chain can reach emits it."
+            if impossible
+            else f"The likelihood fails at step {step}: an emission's parameters are invalid or "
+            "give an infinite density, or only some of y is missing under a joint emission."
+        )
     raise InferenceError(
-        f"The likelihood fails at step {first_step + int(evidence.sound_steps)}. Either the "
+        f"The likelihood fails at step {step}. Either the "
         "innovation covariance is singular there, so that the model leaves no room for noise "
         "in some observed value; or the filter has diverged, and a function of the state has "
         f"returned NaN or a number has overflowed {data.y.dtype}; or the model rules out that "

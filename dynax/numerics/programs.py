@@ -103,6 +103,12 @@ class Program(eqx.Module):
         leaves = jax.core.eval_jaxpr(self.jaxpr, [], *self.constants, *jax.tree.leaves(args))
         return self.outputs.unflatten(leaves)
 
+    def varying_outputs(self) -> PyTree:
+        """For each output, whether it may depend on the arguments."""
+        count = len(self.jaxpr.outvars)
+        read = (dce_jaxpr(self.jaxpr, [i == j for j in range(count)])[1] for i in range(count))
+        return self.outputs.unflatten([any(used[len(self.constants) :]) for used in read])
+
     def _hoisted(self) -> "Program":
         """The program with all that does not depend on its arguments computed now."""
         jaxpr, count = self.jaxpr, len(self.constants)

@@ -26,8 +26,17 @@ def _steps(rows: PyTree) -> Steps:
     return Steps(rows, jnp.ones(len(jax.tree.leaves(rows)[0]), bool))
 
 
-def scan_values(step: Step, carry: PyTree, rows: PyTree) -> tuple[Any, Any]:
+def _flipped(rows: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[::-1], rows)
+
+
+def scan_values(
+    step: Step, carry: PyTree, rows: PyTree, *, reverse: bool = False
+) -> tuple[Any, Any]:
     """`lax.scan`, for use where no derivative will be taken."""
+    if reverse:
+        last, outputs = scan_values(step, carry, _flipped(rows))
+        return last, _flipped(outputs)
     lean = streamlined(lambda carry, row, _: step(carry, row), carry, row_shapes(rows), None)
     if not qualifies(lean.jaxpr):
         return plain_scan(lean, carry, rows)

@@ -1,0 +1,142 @@
+"""The exact method for models with finitely many states."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.precision import cast
+from dynax.core.regimes import RegimePosterior
+from dynax.core.results import Forecast, Moments
+from dynax.core.time_variation import at_step, is_per_step
+from dynax.inference.checked import CheckedMethod, setting_at
+from dynax.inference.discrete import forecasting, logarithms, passes, paths
+from dynax.inference.discrete.odds import Odds, log_emissions
+from dynax.inference.discrete.trellis import Trellis, pasts_of
+from dynax.inference.evidence import Evidence
+from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import DiscreteModel
+from dynax.numerics.algebra import take
+from dynax.numerics.scan import fused_scan
+from dynax.numerics.semirings import LOG_SUM, finite_max, log_sum, safe_log
+from dynax.numerics.windows import row
+
+
+def _discrete(model: StateSpaceModel) -> DiscreteModel:
+    if not isinstance(model, DiscreteModel):
+        raise InputError(
+            "ForwardBackward needs a model with finitely many states, such as a dx.HMM, not a "
+            f"{type(model).__name__}."
+        )
+    return model
+
+
+def _at(model: StateSpaceModel, step: Array, u: PyTree, like: Array) -> tuple[DiscreteModel, Any]:
+    now = setting_at(model, step, u, like.dtype)
+    return _discrete(now.model), now.u
+
+
+def _posterior(model: Any, probs: Array, found: Evidence) -> tuple[RegimePosterior, Evidence]:
+    seen = jax.vmap(lambda row: model.regime_probs(row))(probs)
+    return RegimePosterior(seen, found.log_likelihood), found
+
+
+class ForwardBackward(CheckedMethod):
+    """Exact inference for an `HMM` and every other model with finitely many states.
+
+    No answer is changed by underflow. With `parallel`, a series of T steps takes log T rounds
+    of wide operations, which suits one long series on an accelerator.
+    """
+
+    parallel: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.parallel, bool):
+            raise InputError(f"parallel must be True or False, not {self.parallel!r}.")
+
+    def _init(self, model: StateSpaceModel, like: Array) -> Odds:
+        return Odds.first(*_at(model, jnp.int32(0), None, like), like.dtype)
+
+    def _predict(self, model: StateSpaceModel, state: Odds, u: PyTree | None) -> Odds:
+        model, u = _at(model, state.step + 1, u, state.log_probs)
+        moves = jax.tree.map(safe_log, cast(model.moves(u), state.log_probs.dtype))
+        return Odds(moves.push(LOG_SUM, state.log_probs), state.past, state.step + 1)
+
+    def _update(
+        self, model: StateSpaceModel, state: Odds, y: Array, u: PyTree | None
+    ) -> tuple[Odds, Float[Array, ""]]:
+        (model, u), past = _at(model, state.step, u, state.log_probs), state.past
+        y = y.astype(state.log_probs.dtype)
+        emissions = log_emissions(model, y, u, past)
+        shift = finite_max(emissions, 0)[0]
+        joint = state.log_probs + (emissions - shift)
+        if past is not None:
+            past = jnp.concatenate([model.remembered(y, u)[None], past[:-1]])
+        return Odds(joint - log_sum(joint), past, state.step), log_sum(joint) + shift
+
+    def _observe(self, model: StateSpaceModel, state: Odds, u: PyTree | None) -> Moments:
+        model, u = _at(model, state.step, u, state.log_probs)
+        return forecasting.observe(model, state, u)
+
+    def first_state(self, model: StateSpaceModel, data: Data) -> Odds:
+        """The first odds, which may depend on the first input."""
+        first = jnp.int32(0)
+        return Odds.first(*_at(model, first, row(data.inputs, first), data.y), data.y.dtype)
+
+    def trellis(self, model: StateSpaceModel, data: Data) -> Trellis:
+        """The model and the data, as the passes read them."""
+        return Trellis.of(_discrete(model), data, self.first_state(model, data))
+
+    def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
+        """The log-likelihood."""
+        return passes.evidence(self.trellis(model, data), self.parallel)
+
+    def filter(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
+        """Each regime's probability given the observations up to its step."""
+        return _posterior(model, *passes.filtered(self.trellis(model, data), self.parallel))
+
+    def smooth_from(self, model: StateSpaceModel, data: Data, state: Odds) -> tuple[Any, Evidence]:
+        """Each regime's probability given all the observations."""
+        trellis = Trellis.of(_discrete(model), data, state)
+        return _posterior(model, *passes.smoothed(trellis, self.parallel))
+
+    def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Odds, Evidence]:
+        """The odds one step past the data, whose inputs reach that far."""
+        first, trellis = self.first_state(model, data), self.trellis(model, data)
+        found, end = logarithms.forward(trellis, self.parallel, scan=fused_scan), trellis.end
+        past = first.past
+        if past is not None:
+            past = take(pasts_of(_discrete(model), data, past), end)
+        last = Odds(take(found.predicted + found.gains, end - 1), past, first.step + end - 1)
+        return self._predict(at_step(model, end), last, row(data.inputs, end)), found.evidence
+
+    def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
+        """The `steps` observations after the data, and the regimes behind them."""
+        odds, found = self.predict_next(model, data)
+        return forecasting.forecast(_discrete(model), data, odds, steps), found
+
+    def sample_posterior(
+        self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
+    ) -> tuple[Int[Array, "count T"], Evidence]:
+        """Draws of the path of regimes given all the observations."""
+        drawn, found = paths.sample_paths(self.trellis(model, data), key, count, self.parallel)
+        return jax.vmap(jax.vmap(lambda state: _discrete(model).regime(state)))(drawn), found
+
+    def viterbi(self, model: StateSpaceModel, data: Data) -> tuple[Int[Array, " T"], Evidence]:
+        """The most probable path of regimes; -1 throughout if there is none."""
+        path, found = paths.best_path(self.trellis(model, data), self.parallel)
+        regimes = jax.vmap(lambda state: _discrete(model).regime(state))(path)
+        return jnp.where(jnp.isfinite(found.log_likelihood), regimes, -1), found
+
+    def pair_posteriors(
+        self, model: StateSpaceModel, data: Data
+    ) -> tuple[Float[Array, "T K K"], Evidence]:
+        """For each step, the table of the regime before it and its own; zeros for the first."""
+        trellis = self.trellis(model, data).with_moves_per_step()
+        _, counts, found = passes.expectations(trellis, self.parallel)
+        counts = jax.tree.map(lambda node: node.values, counts, is_leaf=is_per_step)
+        return jax.vmap(lambda own: _discrete(model).regime_pairs(own))(counts), found

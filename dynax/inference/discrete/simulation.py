@@ -1,0 +1,63 @@
+"""Drawing regimes and observations from a model with finitely many states."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.precision import cast
+from dynax.inference.looping import over_time
+from dynax.models.discrete.base import DiscreteModel
+from dynax.numerics.algebra import first_largest, indices
+from dynax.numerics.scan import scan_values
+from dynax.numerics.semirings import MAX_SUM, safe_log
+
+
+def _path(model: DiscreteModel, data: Data, key: PRNGKeyArray) -> tuple[Int[Array, " T"], Array]:
+    """The expanded states, and whether each was drawn from valid probabilities."""
+    (setting, varying), dtype = over_time(model, data), data.y.dtype
+    at_first: Any = setting(jax.tree.map(lambda x: x[0], varying))
+    first = safe_log(cast(at_first.model.first_probs(at_first.u), dtype))
+
+    def step(before: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+        is_first, noise, own = row
+        now: Any = setting(own)
+        moves = jax.tree.map(safe_log, cast(now.model.moves(now.u), dtype))
+        scores = lax.select(is_first, first, moves.out_of(MAX_SUM, before, first)) + noise
+        state = first_largest(scores)
+        return state, (state, ~jnp.isnan(scores).any())
+
+    noise = jax.random.gumbel(key, (len(data.y), len(first)), dtype)
+    return scan_values(step, jnp.int32(0), (indices(len(data.y)) == 0, noise, varying))[1]
+
+
+def simulate(model: DiscreteModel, data: Data, start: PyTree, key: PRNGKeyArray) -> tuple[Any, Any]:
+    """Regimes and observations, as many and of the same type as the rows of `data.y`."""
+    if start is not None:
+        raise InputError("start= is for a continuous state. Set initial_probs instead.")
+    (setting, varying), dtype = over_time(model, data), data.y.dtype
+    path_key, key = jax.random.split(key)
+    frozen = jax.tree.map(
+        lambda x: lax.stop_gradient(x) if isinstance(x, jax.Array) else x, (model, data)
+    )
+    states, valid = _path(*frozen, path_key)
+
+    def emit(past: Any, row: Any) -> tuple[Any, Array]:
+        state, valid, key, own = row
+        now: Any = setting(own)
+        y = jnp.asarray(now.model.emitted(state, now.u, past).sample(key), dtype).ravel()
+        y = jnp.where(valid, y, jnp.nan)
+        if past is not None:
+            past = jnp.concatenate([now.model.remembered(y, now.u)[None], past[:-1]])
+        return past, y
+
+    rows = states, valid, jax.random.split(key, len(states)), varying
+    if model.past_shape is None:
+        y = jax.vmap(lambda row: emit(None, row)[1])(rows)
+    else:
+        y = lax.scan(emit, jnp.zeros(model.past_shape, dtype), rows)[1]
+    return jax.vmap(lambda state: model.regime(state))(states), y

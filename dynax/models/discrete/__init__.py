@@ -1,0 +1,1 @@
+"""Models whose hidden state takes finitely many values."""

@@ -1,0 +1,104 @@
+"""The hidden Markov model."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float, Int, PyTree
+
+from dynax.core.errors import InputError
+from dynax.core.moves import Matrix
+from dynax.core.per_state import as_emissions, check_emissions, check_states, log_probs, of_state
+from dynax.models.discrete.base import DiscreteModel, Past
+from dynax.models.discrete.chain import (
+    as_initial_probs,
+    at_input,
+    check_chain,
+    count_regimes,
+    first_regime_probs,
+    matrix_at,
+)
+from dynax.models.quantities import as_quantity
+
+
+def is_function(emissions: Any) -> bool:
+    """Whether `emissions` is a function of the input. NumPyro's distributions are callable too."""
+    return callable(emissions) and not hasattr(emissions, "log_prob")
+
+
+class HMM(DiscreteModel):
+    """A chain of K states, each with its own distribution of what is seen.
+
+        x[0] ~ initial_probs
+        x[t] ~ transition_matrix[x[t-1]]
+        y[t] ~ emissions, with each parameter at x[t]
+
+    `emissions` is a distribution whose parameters lead with K; the states share a scalar.
+    `initial_probs` may be `stationary()`. `transition_matrix` and the parameters of
+    `emissions` may be `per_step(...)`, and both may be functions of the input `u`.
+    """
+
+    initial_probs: Any
+    transition_matrix: Any
+    emissions: Any
+
+    def __init__(self, *, initial_probs: Any, transition_matrix: Any, emissions: Any) -> None:
+        self.initial_probs = as_initial_probs(initial_probs)
+        self.transition_matrix = as_quantity(transition_matrix, "transition_matrix")
+        if is_function(emissions):
+            self.emissions = as_quantity(emissions, "emissions")
+        elif hasattr(emissions, "log_prob"):
+            self.emissions = as_emissions(emissions)
+        else:
+            raise InputError(
+                "emissions must be one distribution whose parameters lead with the states, such "
+                f"as dx.Normal([0.0, 5.0], 1.0), not a {type(emissions).__name__}."
+            )
+
+    def __check_init__(self) -> None:
+        count = self.size
+        if not is_function(self.emissions):
+            check_states(self.emissions, count)
+        self.check_values()
+
+    @property
+    def size(self) -> int:
+        """The number of states."""
+        count = count_regimes(self.initial_probs, self.transition_matrix)
+        if count is None and not is_function(self.emissions):
+            shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self.emissions))
+            count = next((shape[0] for shape in shapes if shape), None)
+        if count is None:
+            raise InputError("The number of states is unknown: give initial_probs as a vector.")
+        return count
+
+    def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
+        """Refuse invalid probabilities, and invalid parameters of the emissions."""
+        check_chain(self.initial_probs, self.transition_matrix, inputs, first_step)
+        if not is_function(self.emissions):
+            check_emissions(self.emissions)
+
+    def first_probs(self, u: PyTree | None) -> Float[Array, " K"]:
+        """The distribution of the first state."""
+        return first_regime_probs(self.initial_probs, self.transition_matrix, u, self.size)
+
+    def moves(self, u: PyTree | None) -> Matrix:
+        """The transition matrix into this step."""
+        return Matrix(matrix_at(self.transition_matrix, u, self.size))
+
+    def emissions_at(self, u: PyTree | None) -> Any:
+        """This step's distributions."""
+        if not is_function(self.emissions):
+            return self.emissions
+        emissions = at_input(self.emissions, "emissions", u)
+        check_states(emissions, self.size)
+        return emissions
+
+    def emitted(self, state: Int[Array, ""], u: PyTree | None, past: Past | None) -> Any:
+        """One state's distribution."""
+        return of_state(self.emissions_at(u), state)
+
+    def log_emissions(
+        self, y: Float[Array, " m"], u: PyTree | None, past: Past | None
+    ) -> Float[Array, " K"]:
+        """The log-density of `y` in each state."""
+        return log_probs(self.emissions_at(u), y, self.size)

@@ -1,0 +1,63 @@
+"""A long series taken a chunk at a time, so that work arrays stay in the cache."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, PyTree
+
+from dynax.numerics.algebra import indices
+from dynax.numerics.windows import window, with_window
+
+_ENTRIES = 2**14
+
+Visit = Callable[[Any, Bool[Array, " size"], PyTree, PyTree], tuple[Any, PyTree]]
+"""`visit(carry, fresh, rows, table)` gives the next carry and the chunk's new rows of `table`.
+
+Chunks overlap where the series does not divide evenly. Rows that are not `fresh` have been
+seen, and must leave the carry as it is.
+"""
+
+
+def in_chunks(
+    visit: Visit, carry: PyTree, rows: PyTree, table: PyTree, width: int, *, reverse: bool = False
+) -> tuple[Any, PyTree]:
+    """The last carry, and `table` rewritten in place. A row takes `width` numbers to work on."""
+    length = len(jax.tree.leaves(rows)[0])
+    count = math.ceil(length / max(_ENTRIES // width, 64))
+    size = math.ceil(length / count)
+    if count == 1:
+        return visit(carry, jnp.ones(length, bool), rows, table)
+
+    def step(state: tuple[Any, PyTree], start: Array) -> tuple[tuple[Any, PyTree], None]:
+        carry, table = state
+        origin = jnp.minimum(start, length - size)
+        fresh = origin + indices(size) >= start
+        if reverse:
+            origin, fresh = length - size - origin, fresh[::-1]
+        old = window(table, origin, size)
+        carry, new = visit(carry, fresh, window(rows, origin, size), old)
+        new = jax.tree.map(lambda a, b: where_rows(fresh, a, b), new, old)
+        return (carry, with_window(table, origin, new)), None
+
+    return lax.scan(step, (carry, table), size * indices(count))[0]
+
+
+def where_rows(chosen: Bool[Array, " T"], rows: Array, other: Array | float) -> Array:
+    """The `chosen` rows, and `other` in place of the rest."""
+    return jnp.where(jnp.expand_dims(chosen, range(1, rows.ndim)), rows, other)
+
+
+@custom_vmap
+def for_whole_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """Whether `flag` holds for every member of any `vmap`, so that a `cond` stays a branch."""
+    return flag
+
+
+@for_whole_batch.def_vmap
+def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return for_whole_batch(jnp.all(flags)), False

@@ -1,0 +1,60 @@
+"""The three arithmetics in which a Markov chain is stepped.
+
+One piece of code, written with a semiring's `times` and `sum`, multiplies probabilities in
+`SUM_PRODUCT`, does so without underflow in `LOG_SUM`, and finds best paths in `MAX_SUM`.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from dynax.numerics.algebra import dot
+
+
+def safe_log(probs: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The logarithm, with a derivative of 0 at 0."""
+    return jnp.where(probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs)))
+
+
+def finite_max(x: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+    """A constant to take from logarithms: the largest, or 0 if that is not finite."""
+    largest = jnp.max(lax.stop_gradient(x), axis, keepdims=True)
+    return jnp.where(lax.is_finite(largest), largest, 0)
+
+
+def log_sum(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
+    """`logsumexp`, with a finite derivative where every term is -inf."""
+    shift = finite_max(x, axis)
+    return safe_log(jnp.sum(jnp.exp(x - shift), axis)) + jnp.squeeze(shift, axis)
+
+
+@dataclasses.dataclass(frozen=True)
+class Semiring:
+    """How weights are held, multiplied along a path and summed over paths."""
+
+    zero: float
+    one: float
+    lift: Callable[[Array], Array]
+    """From probabilities to weights."""
+    times: Callable[[Array, Array], Array]
+    sum: Callable[[Array, int], Array]
+
+    def plus(self, a: Array, b: Array) -> Array:
+        """The sum of two arrays of one shape."""
+        return self.sum(jnp.stack([a, b]), 0)
+
+    def dot(self, x: Float[Array, "..."], matrix: Float[Array, "i j"], axis: int = 0) -> Array:
+        """`x` with one axis summed against the rows of `matrix`, whose columns take its place."""
+        if self is SUM_PRODUCT and x.ndim == 1:
+            return dot(x, matrix)
+        axis %= x.ndim
+        spread = matrix.reshape((1,) * axis + matrix.shape + (1,) * (x.ndim - axis - 1))
+        return self.sum(self.times(jnp.expand_dims(x, axis + 1), spread), axis)
+
+
+SUM_PRODUCT = Semiring(0.0, 1.0, lambda probs: probs, jnp.multiply, jnp.sum)
+LOG_SUM = Semiring(-jnp.inf, 0.0, safe_log, jnp.add, log_sum)
+MAX_SUM = Semiring(-jnp.inf, 0.0, safe_log, jnp.add, jnp.max)
