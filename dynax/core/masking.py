@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from dynax.core.angles import Angles, wrap
 from dynax.core.checks import covariance_slack
 from dynax.core.distributions import MultivariateNormal
+from dynax.core.distributions.stacks import draw_like, simplest
 from dynax.core.errors import InputError
 from dynax.numerics.algebra import dot
 from dynax.numerics.roots import checked_covariance, decorrelate
@@ -29,17 +30,6 @@ def gaussian_log_density(
     variances = jnp.where(present, cov, 1)
     constants = jnp.where(present, jnp.log(variances) + math.log(2 * math.pi), 0)
     return -0.5 * (jnp.sum(residual * residual / variances) + jnp.sum(constants))
-
-
-def _simplest(distribution: Any) -> Any:
-    """NumPyro's Gaussian vectors as ours, and its `to_event` undone."""
-    kind = type(distribution).__name__
-    if kind == "Independent":
-        return _simplest(distribution.base_dist)
-    foreign = not isinstance(distribution, MultivariateNormal)
-    if foreign and kind.endswith("MultivariateNormal") and distribution.mean.ndim == 1:
-        return MultivariateNormal(distribution.mean, distribution.covariance_matrix)
-    return distribution
 
 
 def _nearest_turn(distribution: Any, y: Float[Array, "..."], angles: Angles) -> Float[Array, "..."]:
@@ -68,11 +58,11 @@ def masked_log_prob(
 ) -> Float[Array, ""]:
     """The log-density of the entries of a flat `y` that are not NaN, with a finite gradient.
 
-    Gaussian vectors and independent entries are marginalised. Any other joint distribution
-    has no marginals to offer, and gives NaN where only some of `y` is missing. A distribution
-    with a `loc` takes the entries at `angles` the short way round from it.
+    Gaussian vectors, independent entries and whatever has a `marginal_log_prob(y)` are
+    marginalised. Any other joint distribution gives NaN where only some of `y` is missing. A
+    distribution with a `loc` takes the entries at `angles` the short way round from it.
     """
-    distribution, y = _simplest(distribution), jnp.asarray(y)
+    distribution, y = simplest(distribution), jnp.asarray(y)
     present = ~jnp.isnan(y)
     if not hasattr(distribution, "log_prob"):
         raise InputError(f"emission returned a {type(distribution).__name__} with no log_prob.")
@@ -80,7 +70,7 @@ def masked_log_prob(
     if is_gaussian:
         like = distribution.mean
     elif hasattr(distribution, "sample"):
-        like = jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
+        like = draw_like(distribution)
     else:
         like = y
     if like.size != y.size:
@@ -89,6 +79,8 @@ def masked_log_prob(
         y = _nearest_turn(distribution, y.reshape(like.shape), angles).ravel()
     if is_gaussian:
         return gaussian_log_density(distribution, y, present)
+    if hasattr(distribution, "marginal_log_prob"):
+        return distribution.marginal_log_prob(y)
 
     y, present = y.reshape(like.shape), present.reshape(like.shape)
     # A gap is filled with a possible value, or the gradient would be zero times NaN.

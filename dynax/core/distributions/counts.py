@@ -1,0 +1,125 @@
+"""Distributions of whole numbers, which are drawn as floats so that NaN can mark a gap."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from dynax.core.distributions.base import Entrywise, parameter, safe_log
+from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
+from dynax.core.distributions.special import log_rising
+
+
+def _as_count(value: Array) -> tuple[Float[Array, "..."], Bool[Array, "..."]]:
+    """The value, with 0 in place of what is no count, and where it is one."""
+    is_count = (value >= 0) & (value < jnp.inf) & (value == jnp.floor(value))
+    return jnp.where(is_count, value, 0), is_count
+
+
+def _log_power_over_factorial(mean: Array, value: Array) -> Float[Array, "..."]:
+    """`log(mean**value / value!)`, or -inf where `value` is no count."""
+    count, is_count = _as_count(value)
+    by_count = jnp.where(is_count, -lax.lgamma(count + 1), -jnp.inf)
+    # The plain formula has no derivative at a mean of 0, which an extinct population has.
+    power = count * jnp.log(jnp.where(mean == 0, 1, mean))
+    return jnp.where((mean == 0) & (count != 0), -jnp.inf, power + by_count)
+
+
+class Bernoulli(Entrywise):
+    """Independent entries that are 1 with the probabilities `probs`, and otherwise 0."""
+
+    probs: Any = parameter()
+
+    domains: ClassVar[dict[str, Domain]] = {"probs": PROBABILITY}
+    is_discrete: ClassVar[bool] = True
+
+    @property
+    def mean(self) -> Float[Array, "..."]:
+        """The mean of each entry."""
+        return self._broadcast()[0]
+
+    @property
+    def variance(self) -> Float[Array, "..."]:
+        """The variance of each entry."""
+        return self.mean * (1 - self.mean)
+
+    def _draw(self, key: PRNGKeyArray, *parameters: Array) -> Array:
+        return jax.random.bernoulli(key, parameters[0])
+
+    def _log_prob(self, value: Array, *parameters: Array) -> Array:
+        (probs,) = parameters
+        of_zero = jnp.where(probs == 1, -jnp.inf, jnp.log1p(-jnp.where(probs == 1, 0, probs)))
+        return jnp.where(value == 1, safe_log(probs), jnp.where(value == 0, of_zero, -jnp.inf))
+
+    def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
+        between = parameters[0] if upper else 1 - parameters[0]
+        return jnp.where(value < 0, float(upper), jnp.where(value < 1, between, float(not upper)))
+
+
+class Poisson(Entrywise):
+    """Independent counts with means `rate`."""
+
+    rate: Any = parameter()
+
+    domains: ClassVar[dict[str, Domain]] = {"rate": NOT_NEGATIVE}
+    is_discrete: ClassVar[bool] = True
+
+    @property
+    def mean(self) -> Float[Array, "..."]:
+        """The mean of each entry."""
+        return self._broadcast()[0]
+
+    variance = mean
+
+    def _draw(self, key: PRNGKeyArray, *parameters: Array) -> Array:
+        return jax.random.poisson(key, parameters[0])
+
+    def _log_prob(self, value: Array, *parameters: Array) -> Array:
+        (rate,) = parameters
+        return _log_power_over_factorial(rate, value) - rate
+
+    def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
+        tail = jax.scipy.special.gammainc if upper else jax.scipy.special.gammaincc
+        inside = tail(jnp.floor(jnp.maximum(value, 0)) + 1, parameters[0])
+        return jnp.where(value < 0, float(upper), inside)
+
+
+class NegativeBinomial(Entrywise):
+    """Counts from 0 with this `mean`, and the variance `mean + mean**2 / concentration`.
+
+    A `concentration` of 1 is the geometric, and a large one nears the Poisson. This is
+    NumPyro's `NegativeBinomial2`; as other forms abound, the parameters must be named.
+    """
+
+    mean: Any = parameter(kw_only=True)
+    concentration: Any = parameter(kw_only=True)
+
+    domains: ClassVar[dict[str, Domain]] = {"mean": NOT_NEGATIVE, "concentration": POSITIVE}
+    is_discrete: ClassVar[bool] = True
+
+    @property
+    def variance(self) -> Float[Array, "..."]:
+        """The variance of each entry."""
+        mean, concentration = self._broadcast()
+        return mean + mean**2 / concentration
+
+    def _draw(self, key: PRNGKeyArray, *parameters: Array) -> Array:
+        (mean, concentration), (first, second) = parameters, jax.random.split(key)
+        factor = jax.random.gamma(first, concentration, dtype=mean.dtype) / concentration
+        return jax.random.poisson(second, mean * factor)
+
+    def _log_prob(self, value: Array, *parameters: Array) -> Array:
+        (mean, concentration), count = parameters, _as_count(value)[0]
+        decay = (concentration + count) * jnp.log1p(mean / concentration)
+        return _log_power_over_factorial(mean, value) + log_rising(concentration, count) - decay
+
+    def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
+        (mean, concentration), after = parameters, jnp.floor(jnp.maximum(value, 0)) + 1
+        if upper:
+            inside = jax.scipy.special.betainc(after, concentration, mean / (mean + concentration))
+        else:
+            share = concentration / (mean + concentration)
+            inside = jax.scipy.special.betainc(concentration, after, share)
+        return jnp.where(value < 0, float(upper), inside)

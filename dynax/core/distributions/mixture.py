@@ -1,0 +1,107 @@
+"""A distribution that first draws which of several others to draw from."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import paramax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dynax.core.distributions.base import (
+    Distribution,
+    as_floats,
+    log_weighted_sum,
+    parameter,
+    safe_log,
+)
+from dynax.core.distributions.domains import SIMPLEX, Axes, Domain
+from dynax.core.distributions.moments import covariance_of, mean_of
+from dynax.core.distributions.stacks import check_any, check_stack, draw_like, member
+from dynax.core.errors import InputError
+from dynax.core.masking import masked_log_prob
+from dynax.numerics.algebra import indices
+
+
+class Mixture(Distribution):
+    """One of C `components`, a distribution whose parameters lead with C, chosen by `weights`.
+
+    All entries of a draw come from the same component.
+    """
+
+    weights: Any = parameter()
+    components: Any
+
+    domains: ClassVar[dict[str, Domain]] = {"weights": SIMPLEX}
+
+    def parts(self) -> tuple[Float[Array, " C"], Any]:
+        """The weights, NaN unless they are probabilities, and the unwrapped components."""
+        (weights,), components = as_floats(self.weights), paramax.unwrap(self.components)
+        if weights.ndim != 1:
+            raise InputError(f"A mixture's weights have shape {weights.shape}, but must be (C,).")
+        check_stack(components, len(weights), "components", "components of weights")
+        return jnp.where(SIMPLEX.contains(weights), weights, jnp.nan), components
+
+    def each(self, function: Callable[[Any], Any]) -> Any:
+        """`function` of each component, stacked."""
+        weights, components = self.parts()
+        return jax.vmap(lambda c: function(member(components, c)))(indices(len(weights)))
+
+    def _average(self, values: Float[Array, "C ..."]) -> Float[Array, "..."]:
+        weights = self.parts()[0].reshape(-1, *(1,) * (values.ndim - 1))
+        return jnp.sum(weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values), 0)
+
+    @property
+    def mean(self) -> Float[Array, "..."]:
+        """The mean of each entry."""
+        return self._average(self.each(mean_of))
+
+    @property
+    def variance(self) -> Float[Array, "..."]:
+        """The variance of each entry."""
+        mean = self.mean
+        return self._average(self.each(lambda one: one.variance + (mean_of(one) - mean) ** 2))
+
+    @property
+    def covariance_matrix(self) -> Float[Array, "m m"]:
+        """The covariance of the flattened entries, which sharing a component correlates."""
+        mean = self.mean
+
+        def about_mean(component: Any) -> Float[Array, "m m"]:
+            return covariance_of(component) + jnp.outer(*[mean_of(component) - mean] * 2)
+
+        return self._average(self.each(about_mean))
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "..."]:
+        """One draw."""
+        (weights, components), (first, second) = self.parts(), jax.random.split(key)
+        draw = member(components, jax.random.categorical(first, safe_log(weights))).sample(second)
+        return jnp.where(jnp.isnan(weights[0]), jnp.nan, draw.astype(weights.dtype))
+
+    def marginal_log_prob(self, y: Float[Array, " m"]) -> Float[Array, ""]:
+        """The log-density of the entries of a flat `y` that are not NaN."""
+        logs = self.each(lambda component: masked_log_prob(component, y))
+        return jnp.where(jnp.isnan(y).all(), 0, log_weighted_sum(self.parts()[0], logs))
+
+    def log_prob(self, value: Any) -> Float[Array, "..."]:
+        """The log-density of each whole draw in `value`."""
+        (value,), event = as_floats(value), draw_like(self).shape
+        batch = value.shape[: value.ndim - len(event)]
+        if batch + event != value.shape:
+            raise InputError(f"value has shape {value.shape}, but a draw has shape {event}.")
+        rows = value.reshape(-1, draw_like(self).size)
+        logs = jnp.where(jnp.isnan(rows).any(1), jnp.nan, jax.vmap(self.marginal_log_prob)(rows))
+        return logs.reshape(batch)
+
+    def cdf(self, value: Any) -> Float[Array, "..."]:
+        """The probability that each entry, taken alone, is at most `value`."""
+        return self._average(self.each(lambda component: component.cdf(value)))
+
+    def sf(self, value: Any) -> Float[Array, "..."]:
+        """The probability that each entry, taken alone, is above `value`."""
+        return self._average(self.each(lambda component: component.sf(value)))
+
+    def check_values(self, name: str = "", axes: Axes = ()) -> None:
+        """Raise an `InputError` for a concrete parameter that is invalid."""
+        super().check_values(name, axes)
+        check_any(self.components, self.named(name, "components"), (*axes, "component"))

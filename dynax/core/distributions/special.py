@@ -1,0 +1,26 @@
+"""A ratio of gamma functions that stays accurate as a family nears its limit."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+_STIRLING_FROM = 20
+"""From here on, four terms of Stirling's series are exact to double precision."""
+
+
+def _stirling_remainder(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    r = 1 / x
+    return r * (1 / 12 - r * r * (1 / 360 - r * r * (1 / 1260 - r * r / 1680)))
+
+
+def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
+    """`log(Gamma(a + n) / (Gamma(a) * a**n))`, which tends to 0 as `a` grows.
+
+    Fits drive `a` up without bound when Student's t is normal or a negative binomial Poisson,
+    and a difference of two log-gammas is then all rounding.
+    """
+    is_large = a >= _STIRLING_FROM
+    small, large = jnp.where(is_large, 1, a), jnp.where(is_large, a, _STIRLING_FROM)
+    direct = lax.lgamma(small + n) - lax.lgamma(small) - n * jnp.log(small)
+    remainders = _stirling_remainder(large + n) - _stirling_remainder(large)
+    return jnp.where(is_large, (large + n - 0.5) * jnp.log1p(n / large) - n + remainders, direct)

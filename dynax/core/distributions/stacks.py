@@ -1,0 +1,124 @@
+"""A stack of distributions, one for each state of a chain or each component of a mixture.
+
+Every array parameter of a stack leads with the same axis. A scalar, or an array that leads
+with 1, is shared by all members.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from dynax.core.distributions.base import with_rank
+from dynax.core.distributions.domains import Axes
+from dynax.core.distributions.gaussian import MultivariateNormal
+from dynax.core.errors import InputError
+from dynax.numerics.algebra import take
+
+Index = Int[Array, ""] | int
+
+
+def draw_like(distribution: Any) -> jax.ShapeDtypeStruct:
+    """The shape and type of a draw."""
+    if not hasattr(distribution, "sample"):
+        raise InputError(f"A {type(distribution).__name__} needs a sample(key) to be used here.")
+    return jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
+
+
+def simplest(distribution: Any) -> Any:
+    """NumPyro's Gaussian vectors as ours, and its `to_event` undone."""
+    kind = type(distribution).__name__
+    if kind == "Independent" and hasattr(distribution, "base_dist"):
+        return simplest(distribution.base_dist)
+    if kind.endswith("MultivariateNormal") and hasattr(distribution, "batch_shape"):
+        mean = distribution.mean
+        cov = jnp.broadcast_to(distribution.covariance_matrix, mean.shape + mean.shape[-1:])
+        return MultivariateNormal(mean, cov)
+    return distribution
+
+
+def _row(array: Any, index: Index) -> Any:
+    return array if not np.ndim(array) else array[0] if len(array) == 1 else take(array, index)
+
+
+class Member(eqx.Module):
+    """One member of a stack that cannot be taken apart, such as one of NumPyro's.
+
+    It asks the whole stack, and keeps its own row of the answer.
+    """
+
+    stack: Any
+    index: Index
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """As in NumPyro: the shape of `log_prob`."""
+        return _batch_shape(self.stack)[1:]
+
+    def sample(self, key: PRNGKeyArray) -> Array:
+        """One draw."""
+        return _row(self.stack.sample(key), self.index)
+
+    def log_prob(self, value: Array) -> Array:
+        """The log-density."""
+        return self._at("log_prob", value)
+
+    def _at(self, method: str, value: Array) -> Array:
+        value = with_rank(jnp.asarray(value), draw_like(self.stack).ndim)
+        return _row(getattr(self.stack, method)(value), self.index)
+
+    def __getattr__(self, name: str) -> Any:
+        """What the stack has of the optional methods and properties."""
+        if name in ("mean", "variance", "covariance_matrix"):
+            return _row(getattr(self.stack, name), self.index)
+        if name in ("support", "is_discrete", "event_shape"):
+            return getattr(self.stack, name)
+        if name in ("cdf", "sf") and hasattr(self.stack, name):
+            return lambda value: self._at(name, value)
+        raise AttributeError(name)
+
+
+def _is_foreign(node: Any) -> bool:
+    """Whether it is a distribution that records its own shape, or has no leaves to index."""
+    if not hasattr(node, "log_prob"):
+        return False
+    return hasattr(node, "batch_shape") or jax.tree_util.all_leaves([node])
+
+
+def _batch_shape(foreign: Any) -> tuple[int, ...]:
+    return foreign.batch_shape if hasattr(foreign, "batch_shape") else draw_like(foreign).shape
+
+
+def member(stack: Any, index: Index) -> Any:
+    """The distribution at `index`, which may be traced. Unwrap the stack first."""
+
+    def pick(node: Any) -> Any:
+        if not _is_foreign(node):
+            return _row(node, index) if eqx.is_array(node) else node
+        if not _is_foreign(node := simplest(node)):
+            return member(node, index)
+        return Member(node, index) if _batch_shape(node) else node
+
+    return jax.tree.map(pick, stack, is_leaf=_is_foreign)
+
+
+def check_stack(stack: Any, count: int, name: str, what: str) -> None:
+    """Refuse an unwrapped stack whose parameters do not lead with the `count` of `what`."""
+    if not hasattr(stack, "log_prob"):
+        raise InputError(f"{name} must be a distribution, not a {type(stack).__name__}.")
+    for path, node in jax.tree.leaves_with_path(stack, is_leaf=_is_foreign):
+        shape = draw_like(node).shape if _is_foreign(node) else np.shape(node)
+        if shape[:1] not in ((), (1,), (count,)):
+            raise InputError(
+                f"{name}{jax.tree_util.keystr(path)} has shape {shape}, but must lead with the "
+                f"{count} {what}, or with 1 if they share it."
+            )
+
+
+def check_any(distribution: Any, name: str, axes: Axes) -> None:
+    """Run the `check_values` of a distribution that has one."""
+    if hasattr(distribution, "check_values"):
+        distribution.check_values(name, axes)
