@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
@@ -20,7 +21,6 @@ from dynax.models.conditionals import check_next_state
 from dynax.numerics.algebra import indices
 from dynax.numerics.noise import Noise
 from dynax.numerics.programs import Program
-from dynax.numerics.scan import plain_scan
 from dynax.numerics.windows import row_shapes
 
 States = Float[Array, "count n"]
@@ -79,7 +79,9 @@ def follow(
 
     rows = steps, data.y, network.read(data, steps < data.end), varying
     states, first = advance(None, jax.tree.map(lambda leaf: leaf[0], rows))
-    program = Program.of(advance, states, row_shapes(rows))._hoisted()
-    later = plain_scan(program, states, jax.tree.map(lambda leaf: leaf[1:], rows))[1]
+    program = Program.of(advance, states, row_shapes(rows)).hoisted()
+    # Running a step again on the way back is quicker than keeping all that it computed.
+    step = jax.checkpoint(lambda *given: program(*given), prevent_cse=False)  # pyright: ignore
+    later = lax.scan(step, states, jax.tree.map(lambda leaf: leaf[1:], rows))[1]
     terms, kept = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later)
     return kept, Evidence(terms.sum(), jnp.where(jnp.isfinite(terms), len(steps), steps).min())
