@@ -17,7 +17,7 @@ from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_count, check_key
 from dynax.nn.layer import SequenceLayer
 from dynax.nn.weights import STEP_RANGE, capped_exp, draw_log_steps, draw_weights
-from dynax.numerics.recurrence import linear_recurrence
+from dynax.numerics.recurrence import decay_change, linear_recurrence
 
 _FEATURES_PER_RANK = 16
 
@@ -91,7 +91,7 @@ class Mamba(SequenceLayer):
         step = jax.nn.softplus(low_rank @ self.step_weight + self.step_bias[None])
         pole = -capped_exp(self.log_rate)
         hidden, y = linear_recurrence(
-            lambda row: (jnp.expm1(row.step[None] * pole), jnp.outer(row.B, row.step * row.x)),
+            lambda row: (decay_change(row.step[None] * pole), jnp.outer(row.B, row.step * row.x)),
             lambda row, hidden: (row.C[:, None] * hidden).sum(0),
             hidden,
             _Selection(x, step, B, C),

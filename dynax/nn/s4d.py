@@ -17,7 +17,7 @@ from jaxtyping import Array, Complex, Float, PRNGKeyArray
 from dynax.core.checks import check_count, check_key
 from dynax.nn.layer import SequenceLayer
 from dynax.nn.weights import LARGEST, STEP_RANGE, capped_exp, draw_log_steps
-from dynax.numerics.recurrence import advance, linear_recurrence
+from dynax.numerics.recurrence import SERIES_RADIUS, advance, exprel, linear_recurrence
 
 _BLOCK = 32
 
@@ -76,11 +76,9 @@ class S4D(SequenceLayer):
         pole = lax.complex(-capped_exp(self.log_rate), jnp.clip(self.frequency, -LARGEST, LARGEST))
         z = step * pole
         # Near zero the quotient is 0/0 and its derivative cancels. The series is exact there.
-        is_small = jnp.abs(z) < 0.1
-        small, series = jnp.where(is_small, z, 0), 1
-        for order in range(10, 1, -1):
-            series = 1 + small * series / order
-        return z, jnp.where(is_small, step * series, jnp.expm1(z) / jnp.where(is_small, 1, pole))
+        is_small = jnp.abs(z) < SERIES_RADIUS
+        near, far = step * exprel(jnp.where(is_small, z, 0)), jnp.where(is_small, 1, pole)
+        return z, jnp.where(is_small, near, jnp.expm1(z) / far)
 
     def forward(self, state: Array, u: Float[Array, "T features"]) -> tuple[Array, Array]:
         """The new state and the outputs."""

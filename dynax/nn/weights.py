@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from dynax.core.arrays import as_array
 from dynax.core.errors import InputError
 
 LARGEST = 1e9
@@ -29,11 +30,12 @@ def draw_weights(key: PRNGKeyArray, inputs: int, outputs: int) -> Float[Array, "
 
 def draw_log_steps(key: PRNGKeyArray, count: int, step_range: Any) -> Float[Array, " count"]:
     """Logarithms of step sizes, spread evenly over the time scales of `step_range`."""
-    if jnp.shape(jnp.asarray(step_range)) != (2,) or not 0 < step_range[0] <= step_range[1]:
+    ends = as_array(step_range, "step_range")
+    if ends.shape != (2,) or not 0 < ends[0] <= ends[1] < math.inf:
         raise InputError(
             f"step_range must be (low, high) with 0 < low <= high, not {step_range!r}."
         )
-    low, high = map(math.log, step_range)
+    low, high = map(math.log, ends)
     return jax.random.uniform(key, (count,), minval=low, maxval=high)
 
 

@@ -1,0 +1,108 @@
+"""S4D and Mamba against plain associative scans of the same layers, and against discretax."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from benchmarks.race import Race, Runner
+from dynax.core.precision import cast
+from dynax.nn import S4D, Mamba
+
+Apply = Callable[[Any, Array], Array]
+
+
+def _states(decay: Array, drive: Array) -> Array:
+    return lax.associative_scan(lambda a, b: (b[0] * a[0], b[0] * a[1] + b[1]), (decay, drive))[1]
+
+
+def _readout(layer: S4D) -> Array:
+    return lax.complex(*jnp.split(layer.readout, 2, axis=1))
+
+
+def _plain_s4d(layer: S4D, u: Array) -> Array:
+    pole = lax.complex(-jnp.exp(layer.log_rate), layer.frequency)
+    decay = jnp.exp(jnp.exp(layer.log_step)[:, None] * pole)
+    drive = (decay - 1) / pole * u[..., None]
+    states = _states(jnp.broadcast_to(decay, drive.shape), drive)
+    return 2 * (_readout(layer) * states).real.sum(-1) + layer.skip * u
+
+
+def _plain_mamba(layer: Mamba, u: Array) -> Array:
+    size, width = len(layer.log_rate), len(layer.conv_weight)
+    wide = jnp.pad(u @ layer.in_weight, ((width - 1, 0), (0, 0)))
+    x = sum(layer.conv_weight[lag] * wide[lag : lag + len(u)] for lag in range(width))
+    x = jax.nn.silu(x + layer.conv_bias)
+    B, C, low_rank = jnp.split(x @ layer.select_weight, [size, 2 * size], axis=1)
+    step = jax.nn.softplus(low_rank @ layer.step_weight + layer.step_bias)
+    decay = jnp.exp(-step[:, None] * jnp.exp(layer.log_rate))
+    states = _states(decay, B[..., None] * (step * x)[:, None])
+    y = jnp.einsum("tn,tnd->td", C, states) + layer.skip * x
+    return (y * jax.nn.silu(u @ layer.gate_weight)) @ layer.out_weight
+
+
+def _discretax_s4d() -> Apply:
+    """Its convolution by FFT, given our parameters and the skip term that it leaves out."""
+    # Imported late, because it installs on Python 3.12 only.
+    from discretax.sequence_mixers.s4d import S4DSequenceMixer
+
+    def apply(layer: S4D, u: Array) -> Array:
+        key = jax.random.key(0)
+        mixer = eqx.tree_at(
+            lambda m: (m.kernel.C, m.kernel.log_dt, m.kernel.log_a_real, m.kernel.A_imag),
+            S4DSequenceMixer(layer.in_features, key, state_dim=layer.readout.shape[1]),
+            (_readout(layer), layer.log_step, layer.log_rate, layer.frequency),
+        )
+        return mixer(u, key) + layer.skip * u
+
+    return apply
+
+
+def _with_gradient(apply: Apply) -> Callable[[Any, Array], Any]:
+    return jax.value_and_grad(lambda layer, u: jnp.sum(apply(layer, u) ** 2), argnums=(0, 1))
+
+
+def _contenders(
+    kind: type, size: int, shape: tuple[int, ...], dtype: str, backward: bool, peer: str
+) -> dict[str, Runner]:
+    layer = cast(kind(shape[-1], size, key=jax.random.key(0)), dtype)
+    u = jax.random.normal(jax.random.key(1), shape, dtype)
+
+    def runner(apply: Apply) -> Runner:
+        apply = jax.vmap(apply, (None, 0)) if u.ndim == 3 else apply
+        return partial(jax.jit(_with_gradient(apply) if backward else apply), layer, u)
+
+    theirs = _discretax_s4d() if peer == "discretax" else _PLAIN[kind]
+    return {"dynax": runner(kind.__call__), peer: runner(theirs)}
+
+
+_PLAIN: dict[type, Apply] = {S4D: _plain_s4d, Mamba: _plain_mamba}
+
+_WORKLOADS = [
+    ((4096, 64), "float32", "64 features T=4,096"),
+    ((4096, 64), "float64", "64 features T=4,096"),
+    ((4099, 8), "float32", "8 features T=4,099"),
+    ((16, 256, 32), "float32", "32 features, 16 series of T=256"),
+]
+
+RACES = [
+    Race(
+        f"{kind.__name__} {'gradient' if backward else 'forward'}, {size} states, {words}, "
+        f"{dtype}, against {peer}",
+        2,
+        partial(_contenders, kind, size, shape, dtype, backward, peer),
+        tolerance=5e-3 if dtype == "float32" else 1e-8,
+    )
+    for kind, size, peer in (
+        (S4D, 32, "associative_scan"),
+        (S4D, 32, "discretax"),
+        (Mamba, 16, "associative_scan"),
+    )
+    for shape, dtype, words in _WORKLOADS
+    for backward in (False, True)
+]
