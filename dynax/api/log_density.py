@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
-from dynax.api import objectives
+from dynax.api import objectives, tasks
 from dynax.api.batching import Batching, as_series
 from dynax.api.starting import started
 from dynax.api.verbs import log_likelihood
@@ -86,6 +86,7 @@ def log_density(
     """
     if not isinstance(model, StateSpaceModel):
         raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    tasks.check_likelihood(inference)
     data = as_series(y, inputs, None, model=model)
     if is_traced((model, data)):
         raise InputError("Call log_density outside jit, vmap and grad. They work on its result.")

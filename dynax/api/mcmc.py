@@ -100,6 +100,7 @@ def _check_priors(model: StateSpaceModel) -> None:
 
 
 def _check_method(method: Any, inference: Any) -> None:
+    tasks.check_likelihood(inference)
     if not isinstance(method, ParticleGibbs | None):
         raise InputError(
             f"method must be dx.ParticleGibbs(particles), or None for the marginal sampler, not "

@@ -21,9 +21,18 @@ from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.linear_gaussian import LinearGaussian
+from dynax.models.switching.base import SwitchingModel
+from dynax.models.switching.linear import SwitchingLinearGaussian
 
 Outcome = tuple[Any, Evidence | None]
 """What `task(method, model, data, key, *options)` returns."""
+
+_CHOICES = {
+    SwitchingLinearGaussian: "dx.GPB(2), dx.IMM(), dx.GPB(1), dx.RBPF(particles) or dx.Variational()",
+    SwitchingModel: "dx.IMM(dx.EKF()), dx.GPB(2, dx.UKF()) or dx.ParticleFilter(particles)",
+    StateSpaceModel: "dx.ParticleFilter(particles), dx.EKF(), dx.UKF() or dx.EnKF(members)",
+}
+"""The approximate methods for each kind of model. The first kind that fits counts."""
 
 
 def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
@@ -46,13 +55,23 @@ def choose(
     if method is None and isinstance(model, DiscreteModel):
         return ForwardBackward(), model
     if method is None:
+        choices = next(names for kind, names in _CHOICES.items() if isinstance(model, kind))
         raise InputError(
             f"No method is exact for a {type(model).__name__}, so choose one as method= (in fit, "
-            "inference=): dx.ParticleFilter(particles), dx.EKF(), dx.UKF() or dx.EnKF(members)."
+            f"inference=): {choices}."
         )
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
     return method, model
+
+
+def check_likelihood(method: Method | None) -> None:
+    """Refuse a method whose lower bound would pass for the log-likelihood."""
+    if getattr(method, "is_bound", False):
+        raise InputError(
+            f"{type(method).__name__} gives only a lower bound on the log-likelihood, which is "
+            "dx.smooth(...).lower_bound. For the log-likelihood, use another method."
+        )
 
 
 def is_kalman(method: Method | None, model: StateSpaceModel) -> bool:
@@ -81,7 +100,7 @@ def posterior(
     """The result of the method's `filter` or `smooth`. Bare moments become a `Posterior`."""
     method, model = choose(method, model, len(data.y))
     result, found = getattr(method, verb)(model, data)
-    if not hasattr(result, "log_likelihood"):
+    if not hasattr(result, "lower_bound") and not hasattr(result, "log_likelihood"):
         result = Posterior(result.mean, result.cov, found.log_likelihood)
     if isinstance(result, Moments):
         result = result.replaced(angles=declared_angles(model)[0])

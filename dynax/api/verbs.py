@@ -84,6 +84,7 @@ def log_likelihood(
     Under a trace, where nothing can be raised, it is NaN for a bad model and -inf for
     impossible data.
     """
+    tasks.check_likelihood(method)
     data = as_series(y, inputs, mesh, model=model)
     return run_task(tasks.log_likelihood, with_key(method, key), model, data, mesh)[1]
 

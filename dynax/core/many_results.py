@@ -43,8 +43,8 @@ class Posteriors(eqx.Module):
 
     groups: tuple[Any, ...]
     places: Places
-    log_likelihood: AnyArray
-    """That of all the series together."""
+    total: AnyArray
+    """The `log_likelihood`, or the `lower_bound` on it, of all the series together."""
     labels: tuple[Labels | None, ...] | None = eqx.field(static=True, repr=False, default=None)
 
     def __len__(self) -> int:
@@ -56,10 +56,29 @@ class Posteriors(eqx.Module):
         labels = self.labels[number] if self.labels else None
         return post.labelled(lambda x: on_states(x, labels))
 
+    def _total_of(self, name: str) -> AnyArray:
+        getattr(self.groups[0], name)  # A result has one of the two, and refuses the other.
+        return self.total
+
+    @property
+    def log_likelihood(self) -> AnyArray:
+        """That of all the series together."""
+        return self._total_of("log_likelihood")
+
+    @property
+    def lower_bound(self) -> AnyArray:
+        """That of all the series together, from a variational method."""
+        return self._total_of("lower_bound")
+
     @property
     def log_likelihoods(self) -> AnyArray:
         """Each series' own log-likelihood."""
         return in_order([group.log_likelihood for group in self.groups], self.places)
+
+    @property
+    def lower_bounds(self) -> AnyArray:
+        """Each series' own lower bound."""
+        return in_order([group.lower_bound for group in self.groups], self.places)
 
     def _gathered(self, read: Callable[[Any], PyTree]) -> PyTree:
         """Each series' share of the arrays that `read` takes from a result."""

@@ -18,6 +18,9 @@ IMPOSSIBLE = -3
 UNSETTLED = -2
 """The `sound_steps` of an iterated smoother that has not converged."""
 
+NOISELESS = -6
+"""The `sound_steps` of a pass over a switching model that lacks a noise which it needs."""
+
 
 class Evidence(NamedTuple):
     """A log-likelihood, and the number of steps before the first that was not finite."""

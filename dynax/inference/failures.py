@@ -15,7 +15,7 @@ from dynax.core.data import Data
 from dynax.core.errors import InferenceError
 from dynax.core.parameters import unwrap
 from dynax.core.precision import Precision
-from dynax.inference.evidence import IMPOSSIBLE, REFUSED, UNSETTLED, Evidence
+from dynax.inference.evidence import IMPOSSIBLE, NOISELESS, REFUSED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import Parametric
@@ -85,6 +85,13 @@ def explain_failure(
             "scan over time disagrees with the filter's own steps. Use Kalman(). The usual "
             "causes are an observation with next to no noise given the state one step before, "
             "and a diffuse state that the data do not determine."
+        )
+    if evidence.sound_steps == NOISELESS:
+        raise InferenceError(
+            "A covariance is singular where this method needs noise. dx.Variational() needs it in "
+            "R; in Q unless all regimes have the same transition; and in P0 unless they have the "
+            "same start. The smoother of dx.RBPF needs it in H Q H' + R. Use dx.GPB(2), or any "
+            "other verb with dx.RBPF."
         )
     if evidence.sound_steps == UNSETTLED:
         raise InferenceError(

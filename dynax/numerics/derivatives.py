@@ -67,3 +67,8 @@ def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyT
         return lax.stop_gradient(value) + jnp.where(lax.is_finite(nothing), nothing, 0)
 
     return jax.tree.map(joined, *primals), tangents[1]
+
+
+def without_derivatives(values: PyTree, anchor: Array) -> PyTree:
+    """`values`, whose derivatives are NaN, and not a plausible zero, wherever `anchor` has any."""
+    return jax.tree.map(lambda x: pin(x, jnp.broadcast_to(jnp.nan * anchor, x.shape)), values)
