@@ -1,5 +1,9 @@
-"""S4D and Mamba against plain associative scans of the same layers, and against discretax."""
+"""S4D and Mamba against plain associative scans of the same layers, and against discretax.
 
+`python -m benchmarks.layers` measures how a gradient's time and memory grow with the length.
+"""
+
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from benchmarks.race import Race, Runner
+from benchmarks.race import Race, Runner, in_new_process, peak_megabytes
 from dynax.core.precision import cast
 from dynax.nn import S4D, Mamba
 
@@ -98,11 +102,34 @@ RACES = [
         partial(_contenders, kind, size, shape, dtype, backward, peer),
         tolerance=5e-3 if dtype == "float32" else 1e-8,
     )
-    for kind, size, peer in (
-        (S4D, 32, "associative_scan"),
-        (S4D, 32, "discretax"),
-        (Mamba, 16, "associative_scan"),
+    for kind, size, peer, workloads in (
+        (S4D, 32, "associative_scan", _WORKLOADS),
+        (S4D, 32, "discretax", _WORKLOADS[:2]),
+        (Mamba, 16, "associative_scan", _WORKLOADS),
     )
-    for shape, dtype, words in _WORKLOADS
+    for shape, dtype, words in workloads
     for backward in (False, True)
 ]
+
+
+def _long_gradient(kind: type, length: int) -> str:
+    layer = kind(64, 16, key=jax.random.key(0))
+    u = jax.random.normal(jax.random.key(1), (length, 64))
+    program = jax.jit(_with_gradient(kind.__call__)).lower(layer, u).compile()
+    before, start = peak_megabytes(), time.perf_counter()
+    found = jax.block_until_ready(program(layer, u))
+    seconds, added = time.perf_counter() - start, peak_megabytes() - before
+    finite = all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
+    return f"| {kind.__name__} | {length:,} | {seconds:.2f} | {added:.0f} | {finite} |"
+
+
+def main() -> None:
+    """Measure each length in a process of its own: 64 features, 16 states, float32."""
+    print("| Layer | T | Seconds | MB added to the peak | Finite |\n" + "|---" * 5 + "|")
+    for kind in (S4D, Mamba):
+        for length in (2**16, 2**18):
+            print(in_new_process(_long_gradient, kind, length), flush=True)
+
+
+if __name__ == "__main__":
+    main()
