@@ -109,7 +109,7 @@ class Program(eqx.Module):
         read = (dce_jaxpr(self.jaxpr, [i == j for j in range(count)])[1] for i in range(count))
         return self.outputs.unflatten([any(used[len(self.constants) :]) for used in read])
 
-    def _hoisted(self) -> "Program":
+    def hoisted(self) -> "Program":
         """The program with all that does not depend on its arguments computed now."""
         jaxpr, count = self.jaxpr, len(self.constants)
         varying, given = set(jaxpr.invars[count:]), set(jaxpr.invars[:count])
@@ -143,4 +143,4 @@ def streamlined(function: Callable[..., PyTree], *args: PyTree) -> Program:
 
     program = Program.of(rewritten, *args)
     live = Program(program.constants, _without_dead_code(program.jaxpr), program.outputs)
-    return live._hoisted()
+    return live.hoisted()

@@ -18,8 +18,9 @@ from dynax.core.moves import Moves
 from dynax.inference.discrete import counts, logarithms, scaled
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
-from dynax.numerics.chunking import for_whole_batch, where_rows
+from dynax.numerics.chunking import where_rows
 from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
+from dynax.numerics.stretches import Layout
 
 Found = TypeVar("Found")
 
@@ -43,31 +44,40 @@ class Expectations(NamedTuple):
 
 
 def _guarded(
-    from_scaled: Callable[[Trellis, Any, Any], Found] | None,
+    from_scaled: Callable[..., Found],
     from_logarithms: Callable[[Trellis, logarithms.Forward, bool], Found],
+    tables: int,
 ) -> Callable[[Trellis, bool], tuple[Found, Evidence]]:
-    """A pass, from two ways to finish it: after a scaled forward pass, and after an exact one."""
+    """A pass, from two ways to finish it: after scaled passes, and after an exact forward one.
+
+    `from_scaled` takes the layout, the trellis, and so many `tables`: the predictions, the gains
+    and the factors.
+    """
 
     def exact(trellis: Trellis, parallel: bool = False) -> tuple[Found, Evidence]:
         found = logarithms.forward(trellis, parallel)
         return from_logarithms(trellis, found, parallel), found.evidence
 
+    def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Callable[[], Any]]:
+        found = scaled.forward(layout, trellis, keep=tables > 0)
+        factors, agreed = scaled.backward(layout, trellis, found) if tables > 2 else (None, True)
+        given = layout, trellis, *(found.predicted, found.gains, factors)[:tables]
+        evidence = Evidence(found.log_likelihood, trellis.end)
+        return found.sure & agreed, lambda: (from_scaled(*given), evidence)
+
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
-        value, sure, *tables = scaled.forward(trellis, keep=from_scaled is not None)
-        return lax.cond(
-            for_whole_batch(sure),
-            lambda: (from_scaled and from_scaled(trellis, *tables), Evidence(value, trellis.end)),
-            lambda: exact(trellis),
-        )
+        return trellis.in_layouts(attempt, lambda: exact(trellis))
 
     in_turn = with_derivatives_of(exact, fast)
     return lambda trellis, parallel: exact(trellis, True) if parallel else in_turn(trellis)
 
 
-def _score_from_scaled(trellis: Trellis, predicted: Array, gains: Array) -> Score:
-    factors = scaled.backward(trellis, predicted, gains)
-    in_moves = counts.from_scaled(trellis, predicted * gains, factors)
-    return Score(where_rows(trellis.real, predicted * factors, 0), factors[0], in_moves)
+def _score_from_scaled(
+    layout: Layout, trellis: Trellis, predicted: Array, gains: Array, factors: Array
+) -> Score:
+    probs, filtered, factors = layout.join((predicted * factors, predicted * gains, factors))
+    in_moves = counts.from_scaled(trellis, filtered, factors)
+    return Score(where_rows(trellis.real, probs, 0), factors[0], in_moves)
 
 
 def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel: bool) -> Score:
@@ -78,17 +88,24 @@ def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel
     return Score(probs, in_first, in_moves)
 
 
-_likelihood = _guarded(None, lambda *_: None)
-_score = _guarded(_score_from_scaled, _score_from_logarithms)
+_likelihood = _guarded(lambda *_: None, lambda *_: None, 0)
+_score = _guarded(_score_from_scaled, _score_from_logarithms, 3)
 _filtered = _guarded(
-    lambda _, predicted, gains: predicted * gains,
+    lambda layout, _, predicted, gains: layout.join(predicted * gains),
     lambda _, found, __: jnp.exp(found.predicted + found.gains),
+    2,
+)
+_log_filtered = _guarded(
+    lambda layout, _, predicted, gains: layout.join(jnp.log(predicted * gains)),
+    lambda _, found, __: found.predicted + found.gains,
+    2,
 )
 _smoothed = _guarded(
-    lambda trellis, predicted, gains: predicted * scaled.backward(trellis, predicted, gains),
+    lambda layout, _, predicted, __, factors: layout.join(predicted * factors),
     lambda trellis, found, parallel: jnp.exp(
         found.predicted + logarithms.backward(trellis, found, parallel)
     ),
+    3,
 )
 
 
@@ -119,6 +136,11 @@ def evidence(trellis: Trellis, parallel: bool = False) -> Evidence:
 def filtered(trellis: Trellis, parallel: bool = False) -> tuple[Float[Array, "T S"], Evidence]:
     """Each state's probability given the data up to its step."""
     return _filtered(trellis, parallel)
+
+
+def log_filtered(trellis: Trellis, parallel: bool = False) -> tuple[Float[Array, "T S"], Evidence]:
+    """The logarithm of `filtered`, which is -inf only for states that no later data revive."""
+    return _log_filtered(trellis, parallel)
 
 
 def smoothed(trellis: Trellis, parallel: bool = False) -> tuple[Float[Array, "T S"], Evidence]:

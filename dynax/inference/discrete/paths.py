@@ -1,5 +1,6 @@
 """The best path (Viterbi 1967) and draws of paths: both are traced back from the last step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -8,40 +9,73 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dynax.inference.discrete import logarithms
+from dynax.inference.discrete import logarithms, passes
+from dynax.inference.discrete.scaled import ROUNDING
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
-from dynax.numerics.algebra import first_largest
+from dynax.numerics.algebra import epsilon, first_largest
 from dynax.numerics.chunking import where_rows
-from dynax.numerics.scan import scan_values
-from dynax.numerics.semirings import LOG_SUM, MAX_SUM
+from dynax.numerics.semirings import MAX_SUM
+from dynax.numerics.stretches import Layout, Whole
 
 _DRAWN_AT_ONCE = 2**22
 
 
-def _traced_back(trellis: Trellis, scores: Float[Array, "T S"], parallel: bool) -> Int[Array, " T"]:
+def _traced_back(layout: Layout, trellis: Trellis, scores: Array) -> tuple[Array, Array]:
     """At each step the state with the largest score, counting its move to the next step's."""
-    if parallel:
-        moves = where_rows(trellis.continued, logarithms.matrices(MAX_SUM, trellis), 0)
-        sources = jnp.argmax(scores[:, :, None] + moves, axis=1).astype(jnp.int32)
-        compose = jax.vmap(lambda later, earlier: earlier[later])
-        return lax.associative_scan(compose, sources, reverse=True)[:, 0]
     constant, varying = trellis.onward(MAX_SUM)
 
     def step(later: Int[Array, ""], row: Any) -> tuple[Array, Array]:
-        continued, scores, own = row
+        (continued, own), scores = row
         moves = eqx.combine(constant, own).into(MAX_SUM, later, scores)
         state = first_largest(lax.select(continued, scores + moves, scores))
         return state, state
 
-    return scan_values(step, jnp.int32(0), (trellis.continued, scores, varying), reverse=True)[1]
+    rows = layout.split((trellis.continued, varying)), scores
+    return layout.scan(step, jnp.int32(0), rows, jnp.equal, reverse=True)
+
+
+def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> Int[Array, " T"]:
+    moves = where_rows(trellis.continued, logarithms.matrices(MAX_SUM, trellis), 0)
+    sources = jnp.argmax(scores[:, :, None] + moves, axis=1).astype(jnp.int32)
+    compose = jax.vmap(lambda later, earlier: earlier[later])
+    return lax.associative_scan(compose, sources, reverse=True)[:, 0]
+
+
+def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Callable[[], Any]]:
+    (constant, varying), emit = trellis.onward(MAX_SUM), trellis.emitter()
+
+    def step(predicted: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+        real, emitting, own = row
+        logs = emit(emitting)
+        shift = lax.reduce_max(logs, (0,))
+        joint = predicted + (logs - shift)
+        best = lax.reduce_max(joint, (0,))
+        after = eqx.combine(constant, own).push(MAX_SUM, joint) - best
+        term = jnp.where(real, jnp.where(shift == -jnp.inf, shift, best + shift), 0)
+        after = lax.select(real & lax.is_finite(best), after, jnp.zeros_like(after))
+        return after, (joint, term)
+
+    def agrees(assumed: Array, arrived: Array) -> Array:
+        slack = ROUNDING * epsilon(assumed) * (1 + lax.min(lax.abs(assumed), lax.abs(arrived)))
+        return jnp.all((assumed == arrived) | (lax.abs(arrived - assumed) <= slack))
+
+    rows = layout.split((trellis.real, trellis.rows, varying))
+    (scores, terms), agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
+    path, traced = _traced_back(layout, trellis, scores)
+    if isinstance(layout, Whole):
+        return agreed, lambda: (path, Evidence.of_terms(terms, trellis.end))
+    found = Evidence(jnp.sum(terms), trellis.end)
+    return agreed & traced & lax.is_finite(found.log_likelihood), lambda: (layout.join(path), found)
 
 
 def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"], Evidence]:
     """The most probable path, and the log-density of it and the data."""
     trellis = lax.stop_gradient(trellis)
-    found = logarithms.forward(trellis, parallel, MAX_SUM, scan_values)
-    return _traced_back(trellis, found.predicted + found.gains, parallel), found.evidence
+    if not parallel:
+        return trellis.in_layouts(_viterbi)
+    found = logarithms.forward(trellis, parallel, MAX_SUM)
+    return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
 
 
 def sample_paths(
@@ -49,12 +83,13 @@ def sample_paths(
 ) -> tuple[Int[Array, "count T"], Evidence]:
     """Paths drawn from the posterior. With Gumbel noise, the largest score is a fair draw."""
     trellis = lax.stop_gradient(trellis)
-    found = logarithms.forward(trellis, parallel, LOG_SUM, scan_values)
-    filtered = found.predicted + found.gains
+    filtered, found = passes.log_filtered(trellis, parallel)
 
     def draw(key: PRNGKeyArray) -> Int[Array, " T"]:
-        noise = jax.random.gumbel(key, filtered.shape, filtered.dtype)
-        return _traced_back(trellis, filtered + noise, parallel)
+        scores = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
+        if parallel:
+            return _traced_back_in_parallel(trellis, scores)
+        return _traced_back(Whole(), trellis, scores)[0]
 
     keys, at_once = jax.random.split(key, count), count * filtered.size <= _DRAWN_AT_ONCE
-    return jax.vmap(draw)(keys) if at_once else lax.map(draw, keys), found.evidence
+    return jax.vmap(draw)(keys) if at_once else lax.map(draw, keys), found

@@ -3,6 +3,8 @@
 Underflow takes less than the smallest float from any entry at any step. The forward pass puts
 that much into a second vector, `lost`, and moves it as it moves the probabilities. If lost
 weight stays below rounding throughout, it cannot have changed an answer.
+
+Tables are in the `Layout` that a pass is given.
 """
 
 from typing import Any, NamedTuple
@@ -10,14 +12,15 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float
 
 from dynax.inference.discrete.trellis import Trellis
-from dynax.numerics.algebra import total
-from dynax.numerics.chunking import in_chunks, where_rows
-from dynax.numerics.scan import scan_values
+from dynax.numerics.algebra import epsilon, total
 from dynax.numerics.semirings import SUM_PRODUCT
-from dynax.numerics.summation import RunningSum
+from dynax.numerics.stretches import Layout
+
+ROUNDING = 64
+"""By how many units of rounding two stretches may differ where they meet."""
 
 
 class Forward(NamedTuple):
@@ -25,61 +28,65 @@ class Forward(NamedTuple):
 
     log_likelihood: Float[Array, ""]
     sure: Bool[Array, ""]
-    """Whether underflow is known not to matter."""
-    predicted: Float[Array, "T S"] | None
-    gains: Float[Array, "T S"] | None
+    """Whether the pass is known to be right, to rounding."""
+    predicted: Array | None
+    gains: Array | None
     """Each state's emission, over the probability of the observation."""
 
 
-def forward(trellis: Trellis, *, keep: bool) -> Forward:
+def forward(layout: Layout, trellis: Trellis, *, keep: bool) -> Forward:
     """The forward pass, with its tables if it is to `keep` them."""
     (constant, varying), first = trellis.onward(), trellis.first
+    size, emit, nothing = len(first), trellis.emitter(), jnp.zeros_like(first)
+    # `lost` is in multiples of this, the most that one step's sums can lose.
+    unit = 4 * size * float(jnp.finfo(first.dtype).tiny)
 
-    def step(carry: tuple[Array, Array, Array], row: Any) -> tuple[Any, tuple[Array, Array]]:
-        (predicted, lost, most_lost), (live, emissions, own) = carry, row
-        moves, joint = eqx.combine(constant, own), predicted * emissions
+    def step(carry: tuple[Array, Array], row: Any) -> tuple[Any, tuple[Any, ...]]:
+        (predicted, lost), (real, emitting, own) = carry, row
+        logs = emit(emitting)
+        shift = lax.reduce_max(logs, (0,))
+        moves, emissions = eqx.combine(constant, own), jnp.exp(logs - shift)
+        joint = predicted * emissions
         chance = total(joint)
         scale = 1 / chance
         lost = (moves.push(SUM_PRODUCT, lost * emissions) + 1) * scale
-        after = moves.push(SUM_PRODUCT, joint) * scale, lost, lax.max(most_lost, lost)
-        held = tuple(lax.select(live, new, old) for new, old in zip(after, carry, strict=True))
-        return held, (predicted if keep else None, chance)
+        negligible = total(lost) <= epsilon(first) / unit
+        term = jnp.where(real, jnp.where(negligible, jnp.log(chance) + shift, jnp.nan), 0)
+        after = moves.push(SUM_PRODUCT, joint) * scale
+        # A guess may rule the data out, and its stretch must recover from that.
+        goes_on = real & negligible
+        carry = lax.select(goes_on, after, nothing + 1 / size), lax.select(goes_on, lost, nothing)
+        gains = lax.select(real, emissions * scale, nothing + 1)
+        return carry, (term, *((predicted, gains) if keep else (None, None)))
 
-    def visit(carry: Any, fresh: Array, rows: PyTree, _: PyTree) -> tuple[Any, PyTree]:
-        (state, so_far), (real, emitting, own) = carry, rows
-        live, logs = fresh & real, trellis.log_emissions(emitting)
-        shift = jnp.max(logs, axis=1)
-        emissions = jnp.exp(logs - shift[:, None])
-        state, (predicted, chance) = scan_values(step, state, (live, emissions, own))
-        so_far = so_far.add(jnp.sum(jnp.where(live, jnp.log(chance) + shift, 0)))
-        gains = where_rows(live, emissions / chance[:, None], 1)
-        return (state, so_far), (predicted, gains) if keep else (None, None)
+    def agrees(assumed: tuple[Array, Array], arrived: tuple[Array, Array]) -> Array:
+        slack = ROUNDING * epsilon(first)
+        unforeseen = unit * lax.max(arrived[1] - (1 + slack) * assumed[1], nothing)
+        return jnp.all(lax.abs(arrived[0] - assumed[0]) + unforeseen <= slack * assumed[0])
 
-    nothing, size = jnp.zeros_like(first), len(first)
-    blank = jnp.zeros((trellis.steps, size), first.dtype) if keep else None
-    start = (first, nothing, nothing), RunningSum.zeros_like(nothing[0])
-    rows = trellis.real, trellis.rows, varying
-    ((_, _, most_lost), so_far), tables = in_chunks(visit, start, rows, (blank, blank), size)
-    kind = jnp.finfo(first.dtype)
-    sure = jnp.max(most_lost) <= float(kind.eps) / float(kind.tiny) / (4 * size * size)
-    return Forward(so_far.value, sure & lax.is_finite(so_far.value), *tables)
+    rows = layout.split((trellis.real, trellis.rows, varying))
+    (terms, *tables), agreed = layout.scan(step, (first, nothing), rows, agrees)
+    value = jnp.sum(terms)
+    return Forward(value, agreed & lax.is_finite(value), *tables)
 
 
-def backward(trellis: Trellis, predicted: Array, gains: Array) -> Float[Array, "T S"]:
-    """The factor by which the data from each step on change its `predicted` probabilities."""
-    constant, varying = trellis.onward()
+def backward(layout: Layout, trellis: Trellis, found: Forward) -> tuple[Array, Bool[Array, ""]]:
+    """The factor by which the data from each step on change its `predicted` probabilities.
+
+    And whether the table is known to be right.
+    """
+    (constant, varying), ones = trellis.onward(), jnp.ones_like(trellis.first)
 
     def step(later: Array, row: Any) -> tuple[Array, Array]:
-        fresh, continued, gains, own = row
+        (continued, own), predicted, gains = row
         pulled = eqx.combine(constant, own).pull(SUM_PRODUCT, later)
         factors = lax.select(continued, gains * pulled, gains)
-        return lax.select(fresh, factors, later), factors
+        factors = factors * (1 / total(predicted * factors))
+        return factors, factors
 
-    def visit(later: Array, fresh: Array, rows: PyTree, gains: Array) -> tuple[Array, Array]:
-        continued, predicted, own = rows
-        later, factors = scan_values(step, later, (fresh, continued, gains, own), reverse=True)
-        # Rounding drifts over a long series, and probabilities must still sum to 1.
-        return later, factors / jnp.sum(predicted * factors, axis=1, keepdims=True)
+    def agrees(assumed: Array, arrived: Array) -> Array:
+        slack = ROUNDING * epsilon(ones) * lax.max(assumed, ones)
+        return jnp.all(lax.abs(arrived - assumed) <= slack)
 
-    rows, last = (trellis.continued, predicted, varying), jnp.ones_like(trellis.first)
-    return in_chunks(visit, last, rows, gains, len(last), reverse=True)[1]
+    rows = layout.split((trellis.continued, varying)), found.predicted, found.gains
+    return layout.scan(step, ones, rows, agrees, reverse=True)

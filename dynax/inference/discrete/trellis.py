@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from dynax.core.data import Data
@@ -16,9 +17,17 @@ from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.programs import Program
+from dynax.numerics.chunking import for_whole_batch
+from dynax.numerics.fusion import qualifies
+from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.semirings import SUM_PRODUCT, Semiring
+from dynax.numerics.stretches import SHORTEST, Layout, Stretches, Whole
 from dynax.numerics.windows import row_shapes, window
+
+_FEW_STATES = 64
+
+Attempt = Callable[[Layout, "Trellis"], tuple[Bool[Array, ""], Callable[[], Any]]]
+"""A pass that says whether it is sure of its result, and how to finish that result."""
 
 
 class Trellis(NamedTuple):
@@ -92,10 +101,34 @@ class Trellis(NamedTuple):
         """Which steps have a real one after them."""
         return indices(self.steps) + 1 < self.end
 
-    def log_emissions(self, rows: PyTree | None = None) -> Float[Array, "T S"]:
-        """Those of some of the `rows`, or of all."""
-        rows = self.rows if rows is None else rows
-        return rows if self.emit is None else jax.vmap(lambda row: self.emit(row))(rows)  # pyright: ignore
+    def log_emissions(self) -> Float[Array, "T S"]:
+        """Those of every step."""
+        emit = self.emit
+        return self.rows if emit is None else jax.vmap(lambda row: emit(row))(self.rows)
+
+    def emitter(self) -> Callable[[PyTree], Float[Array, " S"]]:
+        """`emit` as a loop wants it, without derivatives."""
+        if self.emit is None:
+            return lambda row: row
+        return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
+
+    def in_layouts(self, attempt: Attempt, last_resort: Callable[[], Any] | None = None) -> Any:
+        """The result of `attempt` in the fastest layout where it is sure, or else `last_resort`."""
+
+        def tried(layout: Layout, trellis: Trellis, otherwise: Callable[[], Any] | None) -> Any:
+            sure, finish = attempt(layout, trellis)
+            return lax.cond(for_whole_batch(sure), finish, otherwise) if otherwise else finish()
+
+        def as_one_loop() -> Any:
+            fuses = self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
+            return tried(Whole(), self if fuses else self.evaluated(), last_resort)
+
+        # A large structured step is a vector operation already, and is slow to forget.
+        size = len(self.first)
+        is_dense = any(leaf.shape[-2:] == (size, size) for leaf in jax.tree.leaves(self.moves))
+        if self.steps < SHORTEST or (size > _FEW_STATES and not is_dense):
+            return as_one_loop()
+        return tried(Stretches(self.steps), self, as_one_loop)
 
     def evaluated(self) -> "Trellis":
         """The same trellis, with its emissions computed."""
@@ -118,7 +151,7 @@ class Trellis(NamedTuple):
         """The same trellis, in which each step has its own copy of the moves."""
 
         def repeated(node: Any) -> PerStep:
-            return node if is_per_step(node) else PerStep(jax.lax.broadcast(node, (self.steps,)))
+            return node if is_per_step(node) else PerStep(lax.broadcast(node, (self.steps,)))
 
         return self._replace(moves=jax.tree.map(repeated, self.moves, is_leaf=is_per_step))
 
