@@ -1,5 +1,6 @@
 """The exact method for models with finitely many states."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -116,8 +117,8 @@ class ForwardBackward(CheckedMethod):
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, and the regimes behind them."""
-        odds, found = self.predict_next(model, data)
-        return forecasting.forecast(_discrete(model), data, odds, steps), found
+        first, predict = self.first_state(model, data), functools.partial(self.predict_next, model)
+        return forecasting.forecast(_discrete(model), data, steps, first, predict)
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int

@@ -10,18 +10,32 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from dynax.core.distributions import VonMises
+from dynax.core.distributions.entries import entry_cdf
+from dynax.core.distributions.independent import Independent
+from dynax.core.distributions.stacks import draw_like
 from dynax.numerics.derivatives import with_derivatives_of
 
 Entries = Float[Array, " m"]
 
 
+def circular_entries(distribution: Any) -> Bool[np.ndarray, " m"]:
+    """Which entries are directions, with a circular mean and variance."""
+    if isinstance(distribution, Independent):
+        return np.concatenate([circular_entries(part) for part in distribution.parts])
+    size = draw_like(distribution).size if hasattr(distribution, "sample") else 1
+    return np.full(size, isinstance(distribution, VonMises))
+
+
 def _cdf(weights: Float[Array, " c"], components: Any, x: Entries) -> Entries:
     def of_component(component: Any) -> Entries:
-        shape = jax.eval_shape(component.sample, jax.random.key(0)).shape
-        return jnp.ravel(component.cdf(x.reshape(shape)))
+        found = jnp.ravel(entry_cdf(component, x.reshape(draw_like(component).shape)))
+        # The `cdf` of a direction starts again with each turn.
+        return jnp.where(circular_entries(component) & (abs(x) >= math.pi), x > 0, found)
 
     terms = jax.vmap(of_component)(components)
     return jnp.sum(weights[:, None] * terms, axis=0).astype(x.dtype)
@@ -62,12 +76,11 @@ _quantile = with_derivatives_of(_newton_step, _search)
 
 
 def mixture_quantiles(
-    weights: Float[Array, "*steps c"], components: Any, level: float, size: int
-) -> Float[Array, "*steps size"]:
+    weights: Float[Array, "*steps c"], components: Any, levels: Entries
+) -> Float[Array, "*steps m"]:
     """Each entry's quantile. The components' parameters lead with the axes of `weights`."""
     steps = weights.shape[:-1]
     flat = jax.tree.map(
         lambda x: x.reshape(math.prod(steps), *x.shape[len(steps) :]), (weights, components)
     )
-    levels = jnp.full(size, level, weights.dtype)
-    return jax.vmap(_quantile, (0, 0, None))(*flat, levels).reshape(*steps, size)
+    return jax.vmap(_quantile, (0, 0, None))(*flat, levels).reshape(*steps, len(levels))

@@ -11,7 +11,7 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.inference.looping import over_time
-from dynax.models.discrete.base import DiscreteModel
+from dynax.models.discrete.base import DiscreteModel, Past
 from dynax.numerics.algebra import first_largest, indices
 from dynax.numerics.scan import scan_values
 from dynax.numerics.semirings import MAX_SUM, safe_log
@@ -35,10 +35,24 @@ def _path(model: DiscreteModel, data: Data, key: PRNGKeyArray) -> tuple[Int[Arra
     return scan_values(step, jnp.int32(0), (indices(len(data.y)) == 0, noise, varying))[1]
 
 
+def _first_past(now: Any, start: PyTree, dtype: Any) -> Past | None:
+    """What is remembered of the rows of `start`, which come just before the first step."""
+    model, shape = now.model, now.model.past_shape
+    if start is None:
+        return None if shape is None else jnp.zeros(shape, dtype)
+    if shape is None:
+        raise InputError("start= is for a continuous state or for lags. Set initial_probs instead.")
+    if jnp.ndim(start) > 2 or len(rows := jnp.atleast_1d(start)) != shape[0]:
+        raise InputError(
+            f"start has shape {jnp.shape(start)}, but must be the {shape[0]} rows of y before the "
+            "first, oldest first."
+        )
+    rows = rows.reshape(len(rows), -1).astype(dtype)
+    return jax.vmap(lambda y: model.remembered(y, now.u))(rows[::-1])
+
+
 def simulate(model: DiscreteModel, data: Data, start: PyTree, key: PRNGKeyArray) -> tuple[Any, Any]:
     """Regimes and observations, as many and of the same type as the rows of `data.y`."""
-    if start is not None:
-        raise InputError("start= is for a continuous state. Set initial_probs instead.")
     (setting, varying), dtype = over_time(model, data), data.y.dtype
     path_key, key = jax.random.split(key)
     frozen = jax.tree.map(
@@ -56,8 +70,9 @@ def simulate(model: DiscreteModel, data: Data, start: PyTree, key: PRNGKeyArray)
         return past, y
 
     rows = states, valid, jax.random.split(key, len(states)), varying
-    if model.past_shape is None:
+    past = _first_past(setting(jax.tree.map(lambda x: x[0], varying)), start, dtype)
+    if past is None:
         y = jax.vmap(lambda row: emit(None, row)[1])(rows)
     else:
-        y = lax.scan(emit, jnp.zeros(model.past_shape, dtype), rows)[1]
+        y = lax.scan(emit, past, rows)[1]
     return jax.vmap(lambda state: model.regime(state))(states), y

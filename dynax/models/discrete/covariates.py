@@ -5,6 +5,7 @@
 With the softmax link on a transition matrix, each row is a multinomial logit.
 """
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from dynax.core.checks import covariance_slack
 from dynax.core.errors import InputError
 from dynax.core.parameters import Parameter, free
 from dynax.core.parameters.bounded import Interval
+from dynax.core.parameters.moving import moved_to
 from dynax.models.ready.arguments import as_parameter, known_value, learned_entries
 from dynax.models.ready.inputs import Columns
 from dynax.models.ready.regression import _as_columns
@@ -53,6 +55,17 @@ class WithCovariates(eqx.Module):
         if self.allowed is not None:
             predictor = jnp.where(self.allowed > 0, predictor, -jnp.inf)
         return _INVERSE_LINKS[self.link](predictor)
+
+    def at_baseline(self, value: np.ndarray) -> "WithCovariates":
+        """With its learned intercept moved, so as to give `value` where the regressors are 0."""
+        intercept = moved_to(self.intercept, _linked(value, self.link))
+        return dataclasses.replace(self, intercept=intercept)
+
+
+def input_names(tree: PyTree) -> tuple[str, ...]:
+    """The inputs that any part of `tree` reads by name."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Columns))
+    return tuple(name for x in nodes if isinstance(x, Columns) for name in x.names or ())
 
 
 def _choose_link(value: Any, link: str | None) -> str:

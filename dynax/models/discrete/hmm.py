@@ -1,10 +1,13 @@
 """The hidden Markov model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jaxtyping import Array, Float, Int, PyTree
 
+from dynax.core.distributions.base import Distribution
+from dynax.core.distributions.stacks import is_whole_parameter
 from dynax.core.errors import InputError
 from dynax.core.moves import Matrix
 from dynax.core.per_state import as_emissions, check_emissions, check_states, log_probs, of_state
@@ -17,12 +20,38 @@ from dynax.models.discrete.chain import (
     first_regime_probs,
     matrix_at,
 )
-from dynax.models.quantities import as_quantity
+from dynax.models.discrete.covariates import input_names
+from dynax.models.quantities import as_quantity, step_shape
 
 
 def is_function(emissions: Any) -> bool:
     """Whether `emissions` is a function of the input. NumPyro's distributions are callable too."""
     return callable(emissions) and not hasattr(emissions, "log_prob")
+
+
+def _with_functions_mapped(change: Callable[[Any], Any], emissions: Any) -> Any:
+    """A distribution in which `change` is applied to each parameter that is a function of `u`.
+
+    A user's distribution may hold functions of other things, so there only those with a shape
+    count, as `with_covariates` has.
+    """
+    is_ours = isinstance(emissions, Distribution)
+
+    def is_part(node: Any) -> bool:
+        whole = is_whole_parameter(node) or hasattr(node, "log_prob") or callable(node)
+        return whole and node is not emissions
+
+    def changed(node: Any) -> Any:
+        if is_function(node):
+            return change(node) if is_ours or hasattr(node, "shape") else node
+        is_nested = node is not emissions and hasattr(node, "log_prob")
+        return _with_functions_mapped(change, node) if is_nested else node
+
+    return (
+        emissions
+        if is_whole_parameter(emissions)
+        else jax.tree.map(changed, emissions, is_leaf=is_part)
+    )
 
 
 class HMM(DiscreteModel):
@@ -34,7 +63,8 @@ class HMM(DiscreteModel):
 
     `emissions` is a distribution whose parameters lead with K; the states share a scalar.
     `initial_probs` may be `stationary()`. `transition_matrix` and the parameters of
-    `emissions` may be `per_step(...)`, and both may be functions of the input `u`.
+    `emissions` may be `per_step(...)`, `with_covariates(...)` or any function of the input
+    `u`. So may `emissions` be a function as a whole.
     """
 
     initial_probs: Any
@@ -47,7 +77,8 @@ class HMM(DiscreteModel):
         if is_function(emissions):
             self.emissions = as_quantity(emissions, "emissions")
         elif hasattr(emissions, "log_prob"):
-            self.emissions = as_emissions(emissions)
+            held = _with_functions_mapped(lambda f: as_quantity(f, "emissions"), emissions)
+            self.emissions = as_emissions(held)
         else:
             raise InputError(
                 "emissions must be one distribution whose parameters lead with the states, such "
@@ -57,7 +88,8 @@ class HMM(DiscreteModel):
     def __check_init__(self) -> None:
         count = self.size
         if not is_function(self.emissions):
-            check_states(self.emissions, count)
+            sized = _with_functions_mapped(lambda f: f if step_shape(f) else 0.0, self.emissions)
+            check_states(sized, count)
         self.check_values()
 
     @property
@@ -77,6 +109,10 @@ class HMM(DiscreteModel):
         if not is_function(self.emissions):
             check_emissions(self.emissions)
 
+    def input_names(self) -> tuple[str, ...]:
+        """The inputs that are read by name."""
+        return input_names(self)
+
     def first_probs(self, u: PyTree | None) -> Float[Array, " K"]:
         """The distribution of the first state."""
         return first_regime_probs(self.initial_probs, self.transition_matrix, u, self.size)
@@ -87,9 +123,12 @@ class HMM(DiscreteModel):
 
     def emissions_at(self, u: PyTree | None) -> Any:
         """This step's distributions."""
-        if not is_function(self.emissions):
-            return self.emissions
-        emissions = at_input(self.emissions, "emissions", u)
+        emissions = self.emissions
+        if is_function(emissions):
+            emissions = at_input(emissions, "emissions", u)
+        emissions = _with_functions_mapped(
+            lambda f: at_input(f, "A parameter of emissions", u), emissions
+        )
         check_states(emissions, self.size)
         return emissions
 

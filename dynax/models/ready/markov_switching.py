@@ -1,0 +1,265 @@
+"""Markov-switching autoregressions and regressions (Hamilton 1989), ready to be fitted."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import paramax
+from jaxtyping import Array, PyTree
+
+from dynax.core.checks import check_count
+from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.parameters import covariance, free, simplex
+from dynax.core.parameters.moving import moved_to
+from dynax.models.discrete.autoregression import Autoregression, Dynamics, Sizes
+from dynax.models.discrete.autoregressive_hmm import check_parameters
+from dynax.models.discrete.chain import as_initial_probs, count_regimes
+from dynax.models.discrete.covariates import WithCovariates, with_covariates
+from dynax.models.discrete.many_maxima import ManyMaxima
+from dynax.models.quantities import Shape, as_quantity
+from dynax.models.ready import markov_starts
+from dynax.models.ready.arguments import as_parameter, whole_numbers
+from dynax.models.ready.inputs import Columns
+from dynax.models.ready.regression import _as_columns
+from dynax.models.starts import Start, stationary
+
+_MAY_SWITCH = ("mean", "intercept", "ar", "variance")
+_NUMBERS = (*_MAY_SWITCH, "coefficients", "shared_coefficients")
+
+
+class MarkovSwitching(ManyMaxima, Autoregression):
+    """Make one with `markov_switching`. A parameter that the model lacks is None."""
+
+    mean: Any
+    intercept: Any
+    coefficients: Any
+    shared_coefficients: Any
+    ar: Any
+    variance: Any
+    regressors: Columns | None
+    shared_regressors: Columns | None
+    regimes: int = eqx.field(static=True)
+    order: int = eqx.field(static=True)
+    series: int = eqx.field(static=True)
+    switching: tuple[str, ...] = eqx.field(static=True)
+    """The parameters that lead with the regimes."""
+    to_guess: tuple[str, ...] = eqx.field(static=True)
+    """The parameters for which neither the user nor a fit has given a start."""
+
+    @property
+    def sizes(self) -> Sizes:
+        """The numbers of regimes, lags and series."""
+        switches = self.mean is not None and bool({"mean", "coefficients"} & set(self.switching))
+        return Sizes(self.regimes, self.order, self.series, switches)
+
+    def full_shape(self, name: str) -> Shape:
+        """The shape of a parameter with an axis for the regimes, and those for the series."""
+        m, columns = self.series, getattr(self, name.replace("coefficients", "regressors"))
+        own = (m, columns.count) if isinstance(columns, Columns) else (m,)
+        own = {"ar": (self.order, m, m), "variance": (m, m)}.get(name, own)
+        return (self.regimes if name in self.switching else 1, *own)
+
+    def _full(self, name: str) -> Array:
+        value, shape = getattr(self, name), self.full_shape(name)
+        if value is None:
+            return jnp.zeros((self.regimes, *shape[1:]), self._full("variance").dtype)
+        return jnp.broadcast_to(jnp.reshape(value, shape), (self.regimes, *shape[1:]))
+
+    def dynamics(self, u: PyTree | None) -> Dynamics:
+        """This step's parameters. The regressors add to the mean if there is one."""
+        offsets = {name: self._full(name) for name in ("mean", "intercept")}
+        for name, columns in self.columns().items():
+            effect = jnp.sum(self._full(name) * columns(u)[None, None], axis=-1)
+            offsets[self.constant] += effect
+        return Dynamics(**offsets, ar=self._full("ar"), variance=self._full("variance"))
+
+    @property
+    def constant(self) -> str:
+        """Which of "mean" and "intercept" the model has."""
+        return "intercept" if self.mean is None else "mean"
+
+    def columns(self) -> dict[str, Columns]:
+        """The regressors, by the name of their coefficients."""
+        named = {"coefficients": self.regressors, "shared_coefficients": self.shared_regressors}
+        return {name: columns for name, columns in named.items() if columns is not None}
+
+    def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
+        """Refuse invalid probabilities, coefficients and variances."""
+        super().check_values(inputs, first_step)
+        named = {name: getattr(self, name) for name in _NUMBERS}
+        check_parameters(axes=("regime",) * ("variance" in self.switching), **named)
+
+    @property
+    def has_guesses(self) -> bool:
+        """Whether some parameter was left to its default start."""
+        return bool(self.to_guess)
+
+    @property
+    def is_interchangeable(self) -> bool:
+        """Whether nothing that the user gave tells one regime from another."""
+        own = {"transition_matrix", *self.switching}
+        return isinstance(self.initial_probs, Start) and own <= set(self.to_guess)
+
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
+        """The start that is likeliest to succeed, and `count` that differ from it."""
+        return [self._started_at(x) for x in markov_starts.starts(self, series, count, random)]
+
+    def _started_at(self, guesses: dict[str, np.ndarray]) -> "MarkovSwitching":
+        moved = {}
+        for name in self.to_guess:
+            default, guess = getattr(self, name), guesses[name]
+            if isinstance(default, WithCovariates):
+                moved[name] = default.at_baseline(guess)
+            else:
+                guess = guess if name == "transition_matrix" else guess[: self.full_shape(name)[0]]
+                moved[name] = moved_to(default, guess.reshape(default.shape))
+        return dataclasses.replace(self, to_guess=(), **moved)
+
+    def in_order(self, fitted: "MarkovSwitching", series: list[Data]) -> "MarkovSwitching":
+        """The regimes from the lowest to the highest, unless the user has told them apart."""
+        if not self.is_interchangeable:
+            return fitted
+        order = np.argsort(markov_starts.heights(paramax.unwrap(fitted), series), kind="stable")
+        moved = {name: _permuted(getattr(fitted, name), order) for name in self.switching}
+        matrix = _permuted(fitted.transition_matrix, np.ix_(order, order))
+        return dataclasses.replace(fitted, transition_matrix=matrix, **moved)
+
+
+def _permuted(parameter: Any, index: Any) -> Any:
+    if not isinstance(parameter, WithCovariates):
+        return moved_to(parameter, parameter.value[index])
+    parts = {
+        name: _permuted(getattr(parameter, name), index) for name in ("intercept", "coefficients")
+    }
+    return dataclasses.replace(parameter, **parts)
+
+
+def _as_switching(switching: Any, order: int, has_regressors: bool) -> tuple[str, ...]:
+    is_list = isinstance(switching, Iterable) and not isinstance(switching, str)
+    names = list(switching) if is_list else [switching]
+    if not all(isinstance(name, str) and name in _MAY_SWITCH for name in names):
+        raise InputError(f"switching must name some of {list(_MAY_SWITCH)}, not {switching!r}.")
+    if "ar" in names and not order:
+        raise InputError('switching names "ar", but order is 0.')
+    if not names and not has_regressors:
+        raise InputError("Nothing switches, so the regimes are all alike. Name it in switching.")
+    return tuple(name for name in _MAY_SWITCH if name in names) + ("coefficients",) * has_regressors
+
+
+def _default(name: str, shape: Shape, switches: bool) -> Any:
+    """A start that tells the regimes apart, for use without a fit."""
+    rising = np.ones(shape)
+    if switches:
+        rising *= 1 + np.arange(shape[0]).reshape(-1, *(1,) * (len(shape) - 1))
+    if name == "variance":
+        return covariance(rising * np.eye(shape[-1]) if len(shape) > 1 else rising)
+    return free(rising - 1 if name in ("mean", "intercept") else np.zeros(shape))
+
+
+def _as_transitions(matrix: Any, regressors: Any, initial_probs: Any, regimes: int) -> Any:
+    if matrix is None:
+        matrix = simplex(0.8 * np.eye(regimes) + 0.2 / regimes)
+    matrix = as_quantity(matrix, "transition_matrix")
+    if (found := count_regimes(initial_probs, matrix)) not in (None, regimes):
+        raise InputError(f"regimes is {regimes}, but the chain's probabilities are for {found}.")
+    return matrix if regressors is None else with_covariates(matrix, regressors, link="softmax")
+
+
+def markov_switching(
+    regimes: int = 2,
+    order: int = 0,
+    *,
+    switching: str | Iterable[str] = "mean",
+    regressors: int | str | Iterable[str] | None = None,
+    shared_regressors: int | str | Iterable[str] | None = None,
+    transition_regressors: int | str | Iterable[str] | None = None,
+    series: int = 1,
+    mean: Any = None,
+    intercept: Any = None,
+    coefficients: Any = None,
+    shared_coefficients: Any = None,
+    ar: Any = None,
+    variance: Any = None,
+    transition_matrix: Any = None,
+    initial_probs: Any = None,
+) -> MarkovSwitching:
+    """An autoregression of this `order`, on any regressors, whose parameters follow a chain.
+
+    With `level` for the mean or the intercept, plus the regressors' effects, the forms are
+
+        mean:       y[t] - level[t] = ar[0] (y[t-1] - level[t-1]) + ... + N(0, variance)
+        intercept:  y[t] = level[t] + ar[0] y[t-1] + ... + N(0, variance)
+
+    The model has a mean if that is given or switches, and otherwise an intercept. A parameter
+    that is None is learned from a start found in the data, one that is wrapped is learned from
+    there, and a number is held. One that switches leads with the regimes.
+
+    Args:
+        regimes: How many there are.
+        order: The number of lags. That many first steps are conditioned on.
+        switching: Which of "mean" or "intercept", "ar" and "variance" differ between regimes.
+        regressors: Inputs whose coefficients switch: the number of columns, or their names.
+        shared_regressors: Inputs whose coefficients do not.
+        transition_regressors: Inputs that move each row of `transition_matrix`, by a logit.
+        series: How many are observed. Several give each parameter their axes.
+        mean: (regimes,), or a number if it does not switch.
+        intercept: Likewise.
+        coefficients: (regimes, regressors).
+        shared_coefficients: (shared_regressors,).
+        ar: (order,), or (regimes, order) if it switches.
+        variance: A number, or (regimes,) if it switches.
+        transition_matrix: As in `HMM`.
+        initial_probs: As in `HMM`. The default is `stationary()`.
+    """
+    regimes, series = check_count(regimes, "regimes"), check_count(series, "series")
+    (order,) = whole_numbers([order], "order", "a whole number from 0")
+    switching = _as_switching(switching, order, regressors is not None)
+    has_mean = mean is not None or "mean" in switching
+    if has_mean and (intercept is not None or "intercept" in switching):
+        raise InputError(
+            'The model has a mean or an intercept, not both. switching is "mean" by default.'
+        )
+    columns = {
+        name: None if given is None else _as_columns(given, name)
+        for name, given in (("regressors", regressors), ("shared_regressors", shared_regressors))
+    }
+    rows, square = (series,) * (series > 1), (series, series) * (series > 1)
+    shapes = {"mean" if has_mean else "intercept": rows, "variance": square}
+    shapes |= {"ar": (order, *square)} if order else {}
+    for name, found in columns.items():
+        shapes |= (
+            {name.replace("regressors", "coefficients"): (*rows, found.count)} if found else {}
+        )
+    given = dict(
+        zip(
+            _NUMBERS,
+            (mean, intercept, ar, variance, coefficients, shared_coefficients),
+            strict=True,
+        )
+    )
+    numbers = {}
+    for name, value in given.items():
+        if name in shapes:
+            shape = (regimes,) * (name in switching) + shapes[name]
+            value = _default(name, shape, name in switching) if value is None else value
+            numbers[name] = as_parameter(value, name, [shape])
+        elif value is not None:
+            raise InputError(f"{name} is given, but there are no lags or regressors for it.")
+    initial_probs = as_initial_probs(stationary() if initial_probs is None else initial_probs)
+    given["transition_matrix"] = transition_matrix
+    model = MarkovSwitching(
+        initial_probs,
+        _as_transitions(transition_matrix, transition_regressors, initial_probs, regimes),
+        **dict.fromkeys(_NUMBERS) | numbers | columns,
+        regimes=regimes,
+        order=order,
+        series=series,
+        switching=switching,
+        to_guess=tuple(name for name in (*numbers, "transition_matrix") if given[name] is None),
+    )
+    model.check_values()
+    return model
