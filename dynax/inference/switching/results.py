@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from dynax.core.arrays import AnyArray
 from dynax.core.results import Moments, Posterior
+from dynax.inference.evidence import Evidence
 
 
 class SwitchingMoments(Moments):
@@ -23,3 +24,8 @@ class SwitchingPosterior(Posterior):
     probs: AnyArray
 
     labelled_fields: ClassVar[tuple[str, ...]] = ("mean", "probs")
+
+    @classmethod
+    def of(cls, moments: SwitchingMoments, evidence: Evidence) -> "SwitchingPosterior":
+        """The result of a pass."""
+        return cls(moments.mean, moments.cov, evidence.log_likelihood, moments.probs)

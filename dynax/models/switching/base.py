@@ -4,7 +4,8 @@ The regime at step t governs the transition into t and the emission at t.
 """
 
 import abc
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,9 +15,16 @@ import paramax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from dynax.core.distributions import MultivariateNormal
+from dynax.core.errors import InputError
 from dynax.core.precision import Precision
+from dynax.core.probabilities import nan_unless_probs, stationary_probs
+from dynax.core.system import Prior
 from dynax.models.base import StateSpaceModel
-from dynax.models.switching import chain
+from dynax.models.discrete import chain
+from dynax.models.equations import EMISSION, TRANSITION
+from dynax.models.linear_gaussian import LinearGaussian
+from dynax.models.quantities import as_quantity, step_shape
+from dynax.models.starts import Start
 from dynax.numerics.algebra import indices
 
 
@@ -31,6 +39,54 @@ def of_regime(values: Shaped[Array, "K *rest"], regime: Int[Array, ""] | int) ->
     """One regime's entry. Unlike indexing, this stays elementwise under `vmap`."""
     chosen = jnp.expand_dims(indices(len(values)) == regime, range(1, values.ndim))
     return jnp.sum(values, axis=0, where=chosen, dtype=values.dtype)
+
+
+@contextlib.contextmanager
+def naming_regime(number: int, hint: str = "") -> Iterator[None]:
+    """A context in which an `InputError` says which regime it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In regime {number}: {error}{hint}") from None
+
+
+def as_chain(initial_probs: Any, transition_matrix: Any) -> tuple[Any, Any, dict[str, int]]:
+    """The two as a model stores them, and the number of regimes of each that tells it."""
+    first = chain.as_initial_probs(initial_probs)
+    matrix = as_quantity(transition_matrix, "transition_matrix")
+    chain.count_regimes(first, matrix)
+    if isinstance(first, Start) and callable(matrix):
+        raise InputError(
+            "initial_probs is stationary, but transition_matrix is a function of u. Give the "
+            "probabilities."
+        )
+    named = {"initial_probs": step_shape(first), "transition_matrix": step_shape(matrix)}
+    return first, matrix, {name: shape[0] for name, shape in named.items() if shape}
+
+
+def agreed_count(counts: dict[str, int]) -> int:
+    """The number of regimes, on which all the named arguments must agree."""
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        raise InputError(f"The numbers of regimes disagree: {listed}.")
+    return next(iter(counts.values()))
+
+
+def check_proper(regime: StateSpaceModel) -> None:
+    """Refuse a regime with a diffuse start."""
+    if isinstance(regime, LinearGaussian) and regime.start_partition().diffuse:
+        raise InputError(
+            "P0 is diffuse, under which the regimes have no probabilities. Give the first state "
+            "a covariance, however large, or dx.stationary()."
+        )
+
+
+def reads_inputs(regime: StateSpaceModel) -> bool:
+    """Whether a regime may depend on `u`."""
+    if not isinstance(regime, LinearGaussian):
+        return True
+    functions = any(callable(getattr(regime, name)) for name in (*TRANSITION, *EMISSION))
+    return functions or regime.B is not None or regime.D is not None
 
 
 class _Joint(eqx.Module):
@@ -60,8 +116,12 @@ class SwitchingModel(StateSpaceModel):
     num_regimes: eqx.AbstractVar[int]
 
     @abc.abstractmethod
-    def in_each_regime(self, function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
-        """`function(regime's model, *regime's rows of stacked)`, stacked over the regimes."""
+    def priors(self, dtype: Any) -> Prior:
+        """The distribution of the first state, in arrays that lead with K."""
+
+    @abc.abstractmethod
+    def reads_inputs(self) -> bool:
+        """Whether anything in the model may depend on `u`."""
 
     @abc.abstractmethod
     def gaussians(self, of: Callable[[Any], MultivariateNormal]) -> MultivariateNormal:
@@ -69,11 +129,13 @@ class SwitchingModel(StateSpaceModel):
 
     def first_probs(self, dtype: Any) -> Float[Array, " K"]:
         """The probability of each regime at the first step; NaN if they are not valid."""
-        return chain.first_probs(self.initial_probs, self.transition_matrix, dtype)
+        if isinstance(self.initial_probs, Start):
+            return stationary_probs(self.transition_probs(None, dtype))
+        return nan_unless_probs(jnp.asarray(self.initial_probs, dtype))
 
     def transition_probs(self, u: PyTree | None, dtype: Any) -> Float[Array, "K K"]:
         """The probability of a move from each row's regime; NaN if they are not valid."""
-        return chain.transition_probs(self.transition_matrix, self.num_regimes, u, dtype)
+        return chain.matrix_at(self.transition_matrix, u, self.num_regimes).astype(dtype)
 
     def initial(self) -> Any:
         """The distribution of the first regime and state."""

@@ -15,14 +15,22 @@ from dynax.core.errors import InputError
 from dynax.core.parameters.base import unwrap
 from dynax.core.system import Affine, Prior
 from dynax.core.time_variation import PerStep, is_per_step
-from dynax.models.equations import EMISSION, TRANSITION, Equation
+from dynax.models.discrete.chain import check_chain
+from dynax.models.equations import EMISSION, Equation
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.quantities import as_quantity, step_shape
 from dynax.models.starts import Start
-from dynax.models.switching import chain
-from dynax.models.switching.base import SwitchingModel, of_regime
+from dynax.models.switching.base import (
+    SwitchingModel,
+    agreed_count,
+    as_chain,
+    check_proper,
+    naming_regime,
+    of_regime,
+    reads_inputs,
+)
 from dynax.models.switching.sharing import Marked, Sizes, switches
-from dynax.numerics.algebra import indices, sweep
+from dynax.numerics.algebra import indices
 
 Regime = Int[Array, ""] | int
 
@@ -98,10 +106,10 @@ class SwitchingLinearGaussian(SwitchingModel):
         B: Any = None,
         D: Any = None,
     ) -> None:
-        self.initial_probs, self.transition_matrix, counts = chain.as_chain(
+        self.initial_probs, self.transition_matrix, counts = as_chain(
             initial_probs, transition_matrix
         )
-        regimes, states, sensors, switching = chain.agreed_count(counts), None, None, []
+        regimes, states, sensors, switching = agreed_count(counts), None, None, []
         for name, given in zip(_NAMES, (F, m0, H, Q, P0, b, B, R, d, D), strict=True):
             value = given.value if isinstance(given, Marked) else given
             value = value if name == "P0" and isinstance(value, Start) else as_quantity(value, name)
@@ -118,7 +126,7 @@ class SwitchingLinearGaussian(SwitchingModel):
                 states = shape[-1] if shape else 1
             if name == "H" and shape is not None:
                 sensors = shape[0] if len(shape) == 2 else 1
-        self.switching, self.num_regimes = tuple(switching), chain.agreed_count(counts)
+        self.switching, self.num_regimes = tuple(switching), agreed_count(counts)
 
     def __check_init__(self) -> None:
         self.check_values()
@@ -126,23 +134,17 @@ class SwitchingLinearGaussian(SwitchingModel):
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse what is wrong with the chain, or with any regime as a `LinearGaussian`."""
         model = unwrap(self)
-        chain.check_chain(model.initial_probs, model.transition_matrix, inputs, first_step)
+        check_chain(model.initial_probs, model.transition_matrix, inputs, first_step)
+        hint = (
+            f" (Taken to switch: {', '.join(self.switching) or 'nothing'}. Mark any other "
+            "quantity that does with dx.per_regime.)"
+        )
         for regime in range(self.num_regimes):
-            try:
+            with naming_regime(regime, hint):
                 checked = LinearGaussian(**model._quantities(regime))
                 if inputs is not None:
                     checked.check_values(inputs, first_step)
-            except InputError as error:
-                switching = ", ".join(self.switching) or "none"
-                raise InputError(
-                    f"In regime {regime}: {error} (Quantities taken to switch: {switching}. Mark "
-                    "any other that does with dx.per_regime.)"
-                ) from None
-            if checked.start_partition().diffuse:
-                raise InputError(
-                    "P0 is diffuse, under which the regimes have no probabilities. Give P0 a "
-                    "covariance, however large, or dx.stationary()."
-                )
+            check_proper(checked)
 
     def _quantities(self, regime: Regime) -> dict[str, Any]:
         quantities = {name: getattr(self, name) for name in _NAMES}
@@ -166,14 +168,6 @@ class SwitchingLinearGaussian(SwitchingModel):
             object.__setattr__(model, name, quantity)
         return model
 
-    def in_each_regime(self, function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
-        """`function(regime's model, *regime's rows of stacked)`, stacked over the regimes."""
-
-        def step(_: None, row: tuple) -> tuple[None, PyTree]:
-            return None, function(self.regime(row[0]), *row[1:])
-
-        return sweep(step, None, (indices(self.num_regimes), *stacked))[1]
-
     def _stacked(self, of: Callable[[LinearGaussian], PyTree]) -> Any:
         return jax.vmap(lambda regime: of(self.regime(regime)))(indices(self.num_regimes))
 
@@ -195,5 +189,4 @@ class SwitchingLinearGaussian(SwitchingModel):
 
     def reads_inputs(self) -> bool:
         """Whether anything in the model depends on `u`."""
-        quantities = [getattr(self, name) for name in ("transition_matrix", *TRANSITION, *EMISSION)]
-        return self.B is not None or self.D is not None or any(map(callable, quantities))
+        return callable(self.transition_matrix) or reads_inputs(self.regime(0))
