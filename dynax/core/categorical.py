@@ -1,22 +1,37 @@
 """The distribution of one of several outcomes."""
 
-import equinox as eqx
+from typing import Any, ClassVar
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from dynax.core.distributions.base import Distribution, aligned, as_floats, parameter, with_rank
+from dynax.core.distributions.domains import SIMPLEX, Domain
+from dynax.core.errors import InputError
 from dynax.core.probabilities import nan_unless_probs
 from dynax.numerics.semirings import safe_log
 
 
-class Categorical(eqx.Module):
+class Categorical(Distribution):
     """Outcomes 0, 1, ... with the probabilities along the last axis of `probs`."""
 
-    probs: Float[ArrayLike, "*entries outcomes"]
+    probs: Any = parameter()
+
+    domains: ClassVar[dict[str, Domain]] = {"probs": SIMPLEX}
+    is_discrete: ClassVar[bool] = True
 
     def _outcomes(self) -> tuple[Array, Array]:
-        probs = nan_unless_probs(jnp.asarray(self.probs))
-        return probs, jax.lax.broadcasted_iota(probs.dtype, probs.shape, probs.ndim - 1)
+        (probs,) = as_floats(self.probs)
+        if not probs.ndim:
+            raise InputError("Categorical needs a vector of probs. For one, use dx.Bernoulli.")
+        outcomes = jax.lax.broadcasted_iota(probs.dtype, probs.shape, probs.ndim - 1)
+        return nan_unless_probs(probs), outcomes
+
+    def _aligned(self, value: Any) -> tuple[Array, Array, Array]:
+        probs, outcomes = self._outcomes()
+        value = aligned(value=value, probs=probs[..., 0])[0][..., None]
+        return with_rank(probs, value.ndim), with_rank(outcomes, value.ndim), value
 
     @property
     def mean(self) -> Float[Array, " *entries"]:
@@ -31,12 +46,25 @@ class Categorical(eqx.Module):
         return jnp.sum(probs * (outcomes - self.mean[..., None]) ** 2, -1)
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, " *entries"]:
-        """One draw."""
-        return jax.random.categorical(key, safe_log(self._outcomes()[0])).astype(jnp.int32)
+        """One draw, as integers; -1 if `probs` are not probabilities."""
+        probs = self._outcomes()[0]
+        draw = jax.random.categorical(key, safe_log(probs)).astype(jnp.int32)
+        return jnp.where(jnp.isnan(probs[..., 0]), -1, draw)
 
-    def log_prob(self, value: ArrayLike) -> Float[Array, " *entries"]:
+    def log_prob(self, value: Any) -> Float[Array, " *entries"]:
         """The log-probability of each entry."""
-        probs, outcomes, value = jnp.broadcast_arrays(
-            *self._outcomes(), jnp.asarray(value)[..., None]
-        )
-        return safe_log(jnp.sum(probs * (outcomes == value), -1))
+        probs, _, value = self._aligned(value)
+        place = jnp.clip(value.astype(jnp.int32), 0, probs.shape[-1] - 1)
+        found = jnp.take_along_axis(safe_log(probs), place, -1, mode="clip")
+        is_invalid = jnp.isnan(value) | jnp.isnan(found)
+        return jnp.where(is_invalid, jnp.nan, jnp.where(place == value, found, -jnp.inf))[..., 0]
+
+    def cdf(self, value: Any) -> Float[Array, " *entries"]:
+        """The probability that each entry is at most `value`."""
+        probs, outcomes, value = self._aligned(value)
+        return jnp.sum(probs * jnp.heaviside(value - outcomes, 1), -1)
+
+    def sf(self, value: Any) -> Float[Array, " *entries"]:
+        """The probability that each entry is above `value`."""
+        probs, outcomes, value = self._aligned(value)
+        return jnp.sum(probs * jnp.heaviside(outcomes - value, 0), -1)

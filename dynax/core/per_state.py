@@ -3,54 +3,47 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import paramax
 from jaxtyping import Array, Float, Int
 
-from dynax.core.arrays import as_own_array
-from dynax.core.errors import InputError
-from dynax.core.masking import masked_log_prob
-from dynax.core.time_variation import is_per_step
-from dynax.numerics.algebra import take
+from dynax.core.arrays import as_own_array, is_pandas
+from dynax.core.distributions.repeated import repeated_log_prob
+from dynax.core.distributions.stacks import check_any, check_stack, is_whole_parameter, member
+from dynax.numerics.algebra import indices
 
 
-def _is_parameter(node: Any) -> bool:
-    return type(node) is list or is_per_step(node) or isinstance(node, paramax.AbstractUnwrappable)
+def _is_numbers(node: Any) -> bool:
+    if type(node) is list:
+        return all(np.isscalar(leaf) or hasattr(leaf, "dtype") for leaf in node) or all(
+            map(_is_numbers, node)
+        )
+    return isinstance(node, np.ndarray | float) or is_pandas(node)
 
 
 def as_emissions(emissions: Any) -> Any:
     """What a model stores for a user's distribution: its lists and arrays as its own arrays."""
 
-    def own(leaf: Any) -> Any:
-        is_array = isinstance(leaf, list | np.ndarray | int | float)
-        return as_own_array(leaf, "A parameter of emissions") if is_array else leaf
+    def own(node: Any) -> Any:
+        return as_own_array(node, "A parameter of emissions") if _is_numbers(node) else node
 
-    return jax.tree.map(own, emissions, is_leaf=_is_parameter)
+    return jax.tree.map(own, emissions, is_leaf=lambda x: _is_numbers(x) or is_whole_parameter(x))
 
 
 def check_states(emissions: Any, count: int) -> None:
-    """Refuse a parameter that neither leads with `count` states nor is a shared scalar."""
-    for path, leaf in jax.tree.leaves_with_path(emissions, is_leaf=_is_parameter):
-        shape = leaf.values.shape[1:] if is_per_step(leaf) else getattr(leaf, "shape", ())
-        if shape[:1] not in ((), (count,)):
-            raise InputError(
-                f"emissions{jax.tree_util.keystr(path)} has shape {shape}, but must lead with "
-                f"the {count} states, or be a scalar that they share."
-            )
+    """Refuse a parameter that neither leads with `count` states nor is shared by them."""
+    check_stack(emissions, count, "emissions", "states")
 
 
 def check_emissions(emissions: Any) -> None:
-    """Refuse concrete parameters that the distribution's own `check_values` refuses."""
-    getattr(emissions, "check_values", lambda: None)()
+    """Refuse concrete parameters that are invalid, and name the state."""
+    check_any(emissions, "emissions", ("state",))
 
 
 def of_state(emissions: Any, state: Int[Array, ""]) -> Any:
     """One state's distribution."""
-    return jax.tree.map(lambda x: take(jnp.asarray(x), state) if np.ndim(x) else x, emissions)
+    return member(emissions, state)
 
 
 def log_probs(emissions: Any, y: Float[Array, " m"], count: int) -> Float[Array, " K"]:
     """The log-density of `y`, in which NaN is missing, in each of `count` states."""
-    axes = jax.tree.map(lambda x: 0 if np.ndim(x) else None, emissions)
-    return jax.vmap(masked_log_prob, (axes, None), axis_size=count)(emissions, y)
+    return jax.vmap(lambda state: repeated_log_prob(member(emissions, state), y))(indices(count))

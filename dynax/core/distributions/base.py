@@ -4,7 +4,6 @@ import abc
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import paramax
@@ -14,6 +13,7 @@ from dynax.core.arrays import as_own_array, is_pandas
 from dynax.core.distributions.domains import Axes, Domain, check_within
 from dynax.core.errors import InputError
 from dynax.core.time_variation import is_per_step
+from dynax.numerics.semirings import finite_max, safe_log
 
 
 def as_parameter(value: Any) -> Any:
@@ -56,20 +56,14 @@ def aligned(**named: Any) -> list[Array]:
     return [with_rank(array, rank) for array in arrays]
 
 
-def safe_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    """The logarithm, with a derivative of 0 where it is -inf."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
-
-
 def log_weighted_sum(
     weights: Float[Array, "c ..."], logs: Float[Array, "c ..."]
 ) -> Float[Array, "..."]:
     """`log(sum(weights * exp(logs)))` down the first axis, with a finite gradient at zeros."""
-    top = jnp.max(jnp.where(weights == 0, -jnp.inf, jax.lax.stop_gradient(logs)), axis=0)
-    top = jnp.where(jnp.isfinite(top), top, 0)
+    top = finite_max(jnp.where(weights == 0, -jnp.inf, logs), 0)
     # Only a term of no weight can pass the top.
     room = np.log(jnp.finfo(logs.dtype).max).item() / 2
-    return top + safe_log(jnp.sum(weights * jnp.exp(jnp.minimum(logs - top[None], room)), axis=0))
+    return top[0] + safe_log(jnp.sum(weights * jnp.exp(jnp.minimum(logs - top, room)), axis=0))
 
 
 class Distribution(eqx.Module):

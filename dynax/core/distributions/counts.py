@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from dynax.core.distributions.base import Entrywise, parameter, safe_log
+from dynax.core.distributions.base import Entrywise, parameter
 from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
 from dynax.core.distributions.special import log_rising
+from dynax.numerics.semirings import safe_log
 
 
 def _as_count(value: Array) -> tuple[Float[Array, "..."], Bool[Array, "..."]]:

@@ -8,8 +8,8 @@ import numpy as np
 import paramax
 
 from dynax.core.arrays import AnyArray, is_traced
-from dynax.core.checks import covariance_slack
 from dynax.core.errors import InputError
+from dynax.core.probabilities import SLACK
 from dynax.core.time_variation import is_per_step
 
 Axes = tuple[str, ...]
@@ -24,8 +24,7 @@ class Domain(NamedTuple):
 
 
 def _is_simplex(rows: AnyArray) -> AnyArray:
-    # Rows typed in, or stored, in single precision are valid in double too.
-    return (rows >= 0).all(-1) & (abs(rows.sum(-1) - 1) <= covariance_slack(np.float32))
+    return (rows >= 0).all(-1) & (abs(rows.sum(-1) - 1) <= SLACK)
 
 
 REAL = Domain(lambda x: abs(x) < math.inf, "finite")
@@ -36,7 +35,9 @@ SIMPLEX = Domain(_is_simplex, "probabilities that sum to 1")
 
 
 def concrete(parameter: Any, axes: Axes) -> Iterator[tuple[np.ndarray, Axes]]:
-    """The parameter's values and what their leading axes count, or nothing if they are traced."""
+    """The parameter's values and what their leading axes count, unless traced or a function."""
+    if callable(parameter):
+        return
     parameter = paramax.unwrap(parameter)
     if is_per_step(parameter):
         parameter, axes = parameter.values, ("step", *axes)
@@ -53,6 +54,9 @@ def place(axes: Axes, index: tuple[int, ...]) -> str:
 def check_within(domain: Domain, parameter: Any, name: str, axes: Axes) -> None:
     """Refuse concrete values outside the `domain`, and say where the first is."""
     for values, counted in concrete(parameter, axes):
+        if domain is SIMPLEX and values.ndim <= len(counted):
+            axes_needed = ", ".join([*(f"{axis}s" for axis in counted), "probabilities"])
+            raise InputError(f"{name} has shape {values.shape}, but must be ({axes_needed}).")
         if (bad := ~np.asarray(domain.contains(values))).any():
             index = tuple(np.argwhere(bad)[0])
             raise InputError(

@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import block_diag
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Distribution, as_floats
 from dynax.core.distributions.domains import Axes
+from dynax.core.distributions.entries import entry_cdf, entry_sf, whole_entries
 from dynax.core.distributions.moments import covariance_of, mean_of, variance_of
 from dynax.core.distributions.stacks import check_any, draw_like
 from dynax.core.errors import InputError
@@ -46,6 +48,11 @@ class Independent(Distribution):
         return [y[..., start:end] for start, end in itertools.pairwise([0, *ends])]
 
     @property
+    def is_discrete(self) -> Bool[np.ndarray, " m"]:
+        """Which entries are whole numbers."""
+        return np.concatenate([whole_entries(part).ravel() for part in self.parts])
+
+    @property
     def mean(self) -> Float[Array, " m"]:
         """The mean of each entry."""
         return _joined(map(mean_of, self.parts))
@@ -76,20 +83,20 @@ class Independent(Distribution):
         logs = jnp.vectorize(self.marginal_log_prob, signature="(m)->()")(value)
         return jnp.where(jnp.isnan(value).any(-1), jnp.nan, logs)
 
-    def _entrywise(self, method: Callable[[Any], Any], value: Any) -> Float[Array, "... m"]:
+    def _entrywise(self, tail: Callable[[Any, Array], Array], value: Any) -> Float[Array, "... m"]:
         def of_one(y: Float[Array, " m"]) -> Float[Array, " m"]:
             pairs = zip(self.parts, self.split(y), strict=True)
-            return _joined(method(part)(own.reshape(draw_like(part).shape)) for part, own in pairs)
+            return _joined(tail(part, own.reshape(draw_like(part).shape)) for part, own in pairs)
 
         return jnp.vectorize(of_one, signature="(m)->(m)")(*as_floats(value))
 
     def cdf(self, value: Any) -> Float[Array, "... m"]:
         """The probability that each entry, taken alone, is at most `value`."""
-        return self._entrywise(lambda part: part.cdf, value)
+        return self._entrywise(entry_cdf, value)
 
     def sf(self, value: Any) -> Float[Array, "... m"]:
         """The probability that each entry, taken alone, is above `value`."""
-        return self._entrywise(lambda part: part.sf, value)
+        return self._entrywise(entry_sf, value)
 
     def check_values(self, name: str = "", axes: Axes = ()) -> None:
         """Raise an `InputError` for a concrete parameter that is invalid."""

@@ -5,22 +5,24 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import paramax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import (
     Distribution,
     as_floats,
     log_weighted_sum,
     parameter,
-    safe_log,
 )
 from dynax.core.distributions.domains import SIMPLEX, Axes, Domain
+from dynax.core.distributions.entries import entry_cdf, entry_sf, whole_entries
 from dynax.core.distributions.moments import covariance_of, mean_of
 from dynax.core.distributions.stacks import check_any, check_stack, draw_like, member
 from dynax.core.errors import InputError
 from dynax.core.masking import masked_log_prob
 from dynax.numerics.algebra import indices
+from dynax.numerics.semirings import safe_log
 
 
 class Mixture(Distribution):
@@ -50,6 +52,11 @@ class Mixture(Distribution):
     def _average(self, values: Float[Array, "C ..."]) -> Float[Array, "..."]:
         weights = self.parts()[0].reshape(-1, *(1,) * (values.ndim - 1))
         return jnp.sum(weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values), 0)
+
+    @property
+    def is_discrete(self) -> Bool[np.ndarray, "..."]:
+        """Which entries are whole numbers."""
+        return whole_entries(member(self.parts()[1], 0))
 
     @property
     def mean(self) -> Float[Array, "..."]:
@@ -95,11 +102,11 @@ class Mixture(Distribution):
 
     def cdf(self, value: Any) -> Float[Array, "..."]:
         """The probability that each entry, taken alone, is at most `value`."""
-        return self._average(self.each(lambda component: component.cdf(value)))
+        return self._average(self.each(lambda component: entry_cdf(component, value)))
 
     def sf(self, value: Any) -> Float[Array, "..."]:
         """The probability that each entry, taken alone, is above `value`."""
-        return self._average(self.each(lambda component: component.sf(value)))
+        return self._average(self.each(lambda component: entry_sf(component, value)))
 
     def check_values(self, name: str = "", axes: Axes = ()) -> None:
         """Raise an `InputError` for a concrete parameter that is invalid."""

@@ -19,12 +19,12 @@ from dynax.core.distributions.base import (
     as_floats,
     log_weighted_sum,
     parameter,
-    safe_log,
     with_rank,
 )
 from dynax.core.distributions.domains import REAL, SIMPLEX, Axes, Domain, concrete
 from dynax.core.errors import InputError
 from dynax.core.parameters import simplex
+from dynax.numerics.semirings import safe_log
 
 _FEWEST = 3
 

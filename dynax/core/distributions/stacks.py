@@ -10,12 +10,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import paramax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from dynax.core.distributions.base import with_rank
+from dynax.core.distributions.base import Distribution, with_rank
 from dynax.core.distributions.domains import Axes
 from dynax.core.distributions.gaussian import MultivariateNormal
 from dynax.core.errors import InputError
+from dynax.core.time_variation import is_per_step
 from dynax.numerics.algebra import take
 
 Index = Int[Array, ""] | int
@@ -81,7 +83,7 @@ class Member(eqx.Module):
         raise AttributeError(name)
 
 
-def _is_foreign(node: Any) -> bool:
+def is_foreign(node: Any) -> bool:
     """Whether it is a distribution that records its own shape, or has no leaves to index."""
     if not hasattr(node, "log_prob"):
         return False
@@ -96,29 +98,40 @@ def member(stack: Any, index: Index) -> Any:
     """The distribution at `index`, which may be traced. Unwrap the stack first."""
 
     def pick(node: Any) -> Any:
-        if not _is_foreign(node):
+        if not is_foreign(node):
             return _row(node, index) if eqx.is_array(node) else node
-        if not _is_foreign(node := simplest(node)):
+        if not is_foreign(node := simplest(node)):
             return member(node, index)
         return Member(node, index) if _batch_shape(node) else node
 
-    return jax.tree.map(pick, stack, is_leaf=_is_foreign)
+    return jax.tree.map(pick, stack, is_leaf=is_foreign)
+
+
+def is_whole_parameter(node: Any) -> bool:
+    """Whether it stands for one array, or is a distribution, and is not to be looked into."""
+    is_wrapped = is_per_step(node) or isinstance(node, paramax.AbstractUnwrappable)
+    return is_wrapped or is_foreign(node) or (callable(node) and hasattr(node, "shape"))
+
+
+def _step_shape(node: Any) -> tuple[int, ...]:
+    if is_foreign(node):
+        return _batch_shape(node)
+    return node.values.shape[1:] if is_per_step(node) else getattr(node, "shape", ())
 
 
 def check_stack(stack: Any, count: int, name: str, what: str) -> None:
-    """Refuse an unwrapped stack whose parameters do not lead with the `count` of `what`."""
+    """Refuse a stack whose parameters do not lead with the `count` of `what`."""
     if not hasattr(stack, "log_prob"):
         raise InputError(f"{name} must be a distribution, not a {type(stack).__name__}.")
-    for path, node in jax.tree.leaves_with_path(stack, is_leaf=_is_foreign):
-        shape = draw_like(node).shape if _is_foreign(node) else np.shape(node)
-        if shape[:1] not in ((), (1,), (count,)):
+    for path, node in jax.tree.leaves_with_path(stack, is_leaf=is_whole_parameter):
+        if (shape := _step_shape(node))[:1] not in ((), (1,), (count,)):
             raise InputError(
                 f"{name}{jax.tree_util.keystr(path)} has shape {shape}, but must lead with the "
-                f"{count} {what}, or with 1 if they share it."
+                f"{count} {what}. What they share is a scalar, or leads with 1."
             )
 
 
 def check_any(distribution: Any, name: str, axes: Axes) -> None:
-    """Run the `check_values` of a distribution that has one."""
-    if hasattr(distribution, "check_values"):
+    """Refuse concrete parameters that are invalid, if the distribution is one of ours."""
+    if isinstance(distribution, Distribution):
         distribution.check_values(name, axes)
