@@ -37,7 +37,8 @@ def history(fit: Fit, *, ax: Any = None) -> Any:
         )
     ax = canvas.new_axes(1, 1, (7, 3.6)) if ax is None else ax
     (own,) = canvas.each_axes(ax, 1)
-    what = "Log-likelihood plus log-prior" if np.any(fit.log_prior) else "Log-likelihood"
+    what = "Lower bound" if fit.is_bound else "Log-likelihood"
+    what += " plus log-prior" if np.any(fit.log_prior) else ""
     (_draw_one if fit.history.ndim == 1 else _draw_many)(own, fit, what)
     own.set_xlabel("Iteration")
     own.locator_params(axis="x", integer=True)

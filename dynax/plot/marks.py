@@ -23,13 +23,18 @@ def _width(count: int) -> int:
     return 1 if count <= MOST_POINTS else -(-count // _STRETCHES)
 
 
+def stretch_starts(count: int) -> Int[np.ndarray, " stretches"]:
+    """The first of each run of steps that are drawn as one."""
+    return np.arange(0, count, _width(count))
+
+
 def extremes(values: Float[np.ndarray, " T"]) -> Int[np.ndarray, " kept"]:
     """The ends, and the lowest and highest step of each stretch, so that no spike is lost."""
     width, last = _width(len(values)), len(values) - 1
     rows = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
     low = np.where(np.isnan(rows), np.inf, rows).argmin(axis=1)
     high = np.where(np.isnan(rows), -np.inf, rows).argmax(axis=1)
-    starts = np.arange(0, len(values), width)
+    starts = stretch_starts(len(values))
     return np.unique(np.minimum(np.r_[0, starts + low, starts + high, last], last))
 
 
@@ -48,7 +53,7 @@ def join_dots(ax: Any, x: np.ndarray, values: Float[np.ndarray, " T"]) -> None:
 
 def _envelope(x: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
     """The widest ends of each stretch."""
-    starts = np.union1d(np.arange(0, len(x), _width(len(x))), [len(x) - 1])
+    starts = np.union1d(stretch_starts(len(x)), [len(x) - 1])
     return x[starts], np.fmin.reduceat(lower, starts), np.fmax.reduceat(upper, starts)
 
 
