@@ -4,16 +4,30 @@ import dataclasses
 import sys
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from dynax.core.arrays import is_pandas, is_traced
 from dynax.core.errors import InputError
+from dynax.core.parameters import unwrap
+from dynax.core.sequences import Sequences
 from dynax.diagnostics.chi_squared import ChiSquared, check_probability, sum_of_squares
-from dynax.diagnostics.findings import STEPS_PER_LAG, Finding, Sample, examine
+from dynax.diagnostics.findings import (
+    GAUSSIAN_ADVICE,
+    REGIME_ADVICE,
+    STEPS_PER_LAG,
+    Finding,
+    Sample,
+    examine,
+)
 from dynax.diagnostics.innovations import each_series
+from dynax.diagnostics.pseudo import pseudo_residuals
 from dynax.diagnostics.whiteness import Correlogram, LjungBox, by_lag, check_lags
+from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import DiscreteModel
 
 _MOST_LAGS = 24
 """Enough to see a day in hourly data, or a year in monthly."""
@@ -27,7 +41,7 @@ class Diagnosis:
     """Every test, failed or not."""
     false_alarm_rate: float
     standardised: Any
-    """The standardised innovations (T, m); those of many series lie end to end."""
+    """The standardised innovations or pseudo-residuals (T, m); many series lie end to end."""
     correlogram: Correlogram
 
     @property
@@ -36,7 +50,7 @@ class Diagnosis:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """Of "overconfident", "underconfident", "missing dynamics", "missing a correlation"."""
+        """Such as "overconfident", "underconfident" and "missing dynamics"."""
         return tuple(dict.fromkeys(found.problem for found in self._failed))
 
     @property
@@ -90,6 +104,20 @@ def _end_to_end(parts: list[Any]) -> Any:
     return parts[0] if is_pandas(parts[0]) and len(parts) == 1 else np.concatenate(parts)
 
 
+def _normal_errors(
+    model: StateSpaceModel, y: Any, inputs: Any, method: Method | None, key: PRNGKeyArray | None
+) -> tuple[list[Any], dict[str, str]]:
+    """What should be independent standard normals in each series, and what to say if not."""
+    if isinstance(method, ForwardBackward | None) and isinstance(unwrap(model), DiscreteModel):
+        key = jax.random.key(0) if key is None else key
+        found = pseudo_residuals(model, y, inputs=inputs, key=key)
+        return found if isinstance(y, Sequences) else [found], REGIME_ADVICE
+    if key is not None:
+        raise InputError("key is for the exact method on a model with finitely many states.")
+    found = each_series(model, y, inputs, method, covariances=False)
+    return [own.standardised for own in found], GAUSSIAN_ADVICE
+
+
 def diagnose(
     model: StateSpaceModel,
     y: Any,
@@ -98,6 +126,7 @@ def diagnose(
     method: Method | None = None,
     lags: int | None = None,
     false_alarm_rate: float = 0.05,
+    key: PRNGKeyArray | None = None,
 ) -> Diagnosis:
     """Test whether the filter is overconfident, underconfident or missing dynamics.
 
@@ -109,9 +138,11 @@ def diagnose(
         lags: How many steps back to look for correlation: by default 24, or fewer if the data
             are short.
         false_alarm_rate: How often at most a right model is to be reported as wrong.
+        key: For a model with finitely many states, which is tested through its forecast
+            pseudo-residuals: it randomises those of counts. By default, a fixed key.
     """
     check_probability(false_alarm_rate, "false_alarm_rate", 0.05)
-    parts = [own.standardised for own in each_series(model, y, inputs, method, covariances=False)]
+    parts, advice = _normal_errors(model, y, inputs, method, key)
     if is_traced(parts):
         raise InputError("diagnose answers in words, so it cannot be traced. Use dx.innovations.")
     standardised, lengths = _end_to_end(parts), [len(part) for part in parts]
@@ -124,5 +155,5 @@ def diagnose(
         lags = check_lags(lags, max(lengths))
     series = np.repeat(np.arange(len(parts)), lengths) if len(parts) > 1 else None
     names = list(getattr(standardised, "columns", range(z.shape[1])))
-    findings = tuple(examine(Sample(z, series, names, lags)))
+    findings = tuple(examine(Sample(z, series, names, lags), advice))
     return Diagnosis(findings, false_alarm_rate, standardised, Correlogram.of(z, lags, series))

@@ -17,6 +17,28 @@ STEPS_PER_LAG = 5
 """With fewer, autocorrelations are too far from normal to be tested."""
 
 
+GAUSSIAN_ADVICE = {
+    "too large": "Q or R is too small, or y has outliers.",
+    "too small": "Q or R is too large.",
+    "bias": "A drift or an offset may be missing.",
+    "autocorrelation": "A state may be missing, or F or the balance of Q and R wrong.",
+    "correlation": "R or Q may need off-diagonal entries.",
+    "cross-correlation": "F may be missing a coupling.",
+}
+REGIME_ADVICE = {
+    "too large": "The emissions are too narrow, a regime is missing, or y has outliers.",
+    "too small": "The emissions are too wide, or the regimes too far apart.",
+    "bias": "The emissions are off centre, or a regime is visited too often.",
+    "autocorrelation": "A regime or a lag may be missing, or the transitions wrong.",
+    "correlation": "The emissions may need a full covariance, or a regime may be missing.",
+    "cross-correlation": "A regime or a lag may be missing.",
+    "shape": "The emissions may be of the wrong family, or a regime may be missing.",
+}
+
+_FEWEST_FOR_SHAPE, _MOST_FOR_SHAPIRO = 3, 5000
+"""The sample sizes for which the p-value of Shapiro and Wilk's test is known."""
+
+
 class Finding(NamedTuple):
     """The `problem` that a test would point to, and its `evidence` in words."""
 
@@ -55,19 +77,14 @@ def size(sample: Sample) -> list[Finding]:
         squares, counts = np.append(squares.sum(), squares), np.append(counts.sum(), counts)
         subjects.insert(0, "The errors")
     counts, findings = np.where(counts > 0, counts, np.nan), []
-    for test, problem, tail, advice in (
-        (
-            "too large",
-            "overconfident",
-            scipy.special.chdtrc,
-            "Q or R is too small, or y has outliers.",
-        ),
-        ("too small", "underconfident", scipy.special.chdtr, "Q or R is too large."),
+    for test, problem, tail in (
+        ("too large", "overconfident", scipy.special.chdtrc),
+        ("too small", "underconfident", scipy.special.chdtr),
     ):
         if worst := _worst(tail(counts, squares)):
             (case,), p_value = worst
             factor = np.sqrt(squares[case] / counts[case])
-            evidence = f"{subjects[case]} are {factor:.3g} times their predicted size. {advice}"
+            evidence = f"{subjects[case]} are {factor:.3g} times their predicted size."
             findings.append(Finding(test, p_value, problem, evidence))
     return findings
 
@@ -85,8 +102,7 @@ def bias(sample: Sample) -> list[Finding]:
         return []
     (sensor,), p_value = worst
     evidence = (
-        f"{sample.errors_of(sensor)} average {means[sensor]:+.2g} standard deviations, not 0. "
-        "A drift or an offset may be missing."
+        f"{sample.errors_of(sensor)} average {means[sensor]:+.2g} standard deviations, not 0."
     )
     return [Finding("bias", p_value, "missing dynamics", evidence)]
 
@@ -129,7 +145,7 @@ def memory(sample: Sample) -> list[Finding]:
     (sensor,), p_value = worst
     evidence = (
         f"{sample.errors_of(sensor)} can be predicted from their own past: the autocorrelation "
-        f"is {peaks[sensor]}. A state may be missing, or F or the balance of Q and R wrong."
+        f"is {peaks[sensor]}."
     )
     return [Finding("autocorrelation", p_value, "missing dynamics", evidence)]
 
@@ -159,20 +175,43 @@ def dependence(sample: Sample) -> list[Finding]:
         (i, j), p_value = worst
         evidence = (
             f"{sample.errors_of(i)} and of sensor {sample.names[j]} have a correlation of "
-            f"{r[0, i, j]:+.2f} beyond that predicted. R or Q may need off-diagonal entries."
+            f"{r[0, i, j]:+.2f} beyond that predicted."
         )
         findings.append(Finding("correlation", p_value, "missing a correlation", evidence))
     if worst := _worst(p_values[1:]):
         (row, i, j), p_value = worst
         evidence = (
             f"{sample.errors_of(i)} predict those of sensor {sample.names[j]}, with a correlation "
-            f"of {r[row + 1, i, j]:+.2f} at lag {row + 1}. F may be missing a coupling."
+            f"of {r[row + 1, i, j]:+.2f} at lag {row + 1}."
         )
         findings.append(Finding("cross-correlation", p_value, "missing dynamics", evidence))
     return findings
 
 
-def examine(sample: Sample) -> list[Finding]:
-    """Every test that the sample allows, with p-values corrected for how many there are."""
-    findings = [found for test in (size, memory, bias, dependence) for found in test(sample)]
-    return [f._replace(p_value=min(1.0, f.p_value * len(findings))) for f in findings]
+def shape(sample: Sample) -> list[Finding]:
+    """Tests of each sensor's normality."""
+    columns = [column[np.isfinite(column)] for column in sample.z.T]
+    p_values = np.full(len(columns), np.nan)
+    for sensor, own in enumerate(columns):
+        if len(own) >= _FEWEST_FOR_SHAPE and np.ptp(own):
+            test = scipy.stats.shapiro if len(own) <= _MOST_FOR_SHAPIRO else scipy.stats.normaltest
+            p_values[sensor] = test(own).pvalue
+    if not (worst := _worst(p_values)):
+        return []
+    (sensor,), p_value = worst
+    evidence = (
+        f"{sample.errors_of(sensor)} are not normal, with a skewness of "
+        f"{scipy.stats.skew(columns[sensor]):+.2g} and an excess kurtosis of "
+        f"{scipy.stats.kurtosis(columns[sensor]):+.2g}."
+    )
+    return [Finding("shape", p_value, "missing the data's shape", evidence)]
+
+
+def examine(sample: Sample, advice: dict[str, str]) -> list[Finding]:
+    """The tests that there is `advice` for, with p-values corrected for how many there are."""
+    tests = [size, memory, bias, dependence, *[shape] * ("shape" in advice)]
+    findings = [found for test in tests for found in test(sample)]
+    return [
+        Finding(test, min(1.0, p_value * len(findings)), problem, f"{evidence} {advice[test]}")
+        for test, p_value, problem, evidence in findings
+    ]
