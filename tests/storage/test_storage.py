@@ -221,7 +221,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         (lambda path: dx.save(path, level()), r"save\(model, path\)"),
         (lambda path: dx.save(dx.fit(level(), NILE), path), r"fit\.model"),
         (lambda path: dx.save(np.array(["a"], object), path), "numbers"),
-        (lambda path: dx.save(dx.Normal(pd.Series([1.0]), 1.0), path), "Series holds data"),
+        (lambda path: dx.save(dx.Moments(pd.Series([1.0]), 1.0), path), "Series holds data"),
         (lambda path: dx.save(level(), path.parent), "folder"),
         (lambda path: jax.jit(lambda model: dx.save(model, path))(level()), "under jit"),
     ],
