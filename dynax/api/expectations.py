@@ -1,5 +1,6 @@
 """The E-step of EM on one series, or on many that share a model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, PyTree
 from dynax.api.batching import Batching
 from dynax.core.data import Data
 from dynax.core.sequences import Group
-from dynax.learning.em.family import Family
+from dynax.learning.em.family import Family, Term, Total
 from dynax.learning.minibatches import Sample
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.sharding import map_rows
@@ -22,13 +23,34 @@ def _pooled(family: Family, stack: Found) -> Found:
     return family.pool(stack[0]), stack[1].sum()
 
 
-def _of_group(family: Family, batching: Batching, model: StateSpaceModel, group: Group) -> Found:
-    def of_row(model: StateSpaceModel, row: Group) -> Found:
-        found = family.expect(model, row.data)
-        return jax.tree.map(lambda leaf: jnp.where(row.series >= 0, leaf, 0), found)
+def _of_rows(
+    function: Callable[..., PyTree], batching: Batching, model: Any, group: Group, *own: PyTree
+) -> PyTree:
+    """`function(model, data, *own)` for each series of a group, and zeros for its padding."""
+
+    def of_row(model: StateSpaceModel, rows: tuple) -> PyTree:
+        row, *own = rows
+        found = function(model, row.data, *own)
+        return jax.tree.map(lambda x: jnp.where(row.series >= 0, x, jnp.zeros_like(x)), found)
 
     model = batching.model_for(model, group.data.y.shape[1])
-    return _pooled(family, map_rows(of_row, batching.mesh, model, group))
+    return map_rows(of_row, batching.mesh, model, (group, *own))
+
+
+def _summed(stacks: list[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: sum(leaf.sum(axis=0) for leaf in leaves), *stacks)
+
+
+def _over_one(batching: Batching, data: Data, statistics: PyTree) -> Total:
+    return lambda term, model: term(batching.model_for(model, len(data.y)), data, statistics)
+
+
+def _over_many(batching: Batching, sample: Sample, stacks: list[PyTree]) -> Total:
+    def total(term: Term, model: StateSpaceModel) -> PyTree:
+        pairs = zip(sample.groups, stacks, strict=True)
+        return _summed([_of_rows(term, batching, model, *pair) for pair in pairs])
+
+    return total
 
 
 def expect(
@@ -37,6 +59,13 @@ def expect(
     """The statistics and the log-likelihood of all the data of an objective."""
     batching = settings[0]
     if isinstance(data, Data):
-        return family.expect(batching.model_for(model, len(data.y)), data)
-    each = [_of_group(family, batching, model, group) for group in data.groups]
+        statistics, log_likelihood = family.expect(batching.model_for(model, len(data.y)), data)
+        if family.rereads:
+            return _over_one(batching, data, statistics), log_likelihood
+        return statistics, log_likelihood
+    stacks = [_of_rows(family.expect, batching, model, group) for group in data.groups]
+    if family.rereads:
+        statistics, log_likelihoods = map(list, zip(*stacks, strict=True))
+        return _over_many(batching, data, statistics), _summed(log_likelihoods)
+    each = [_pooled(family, stack) for stack in stacks]
     return _pooled(family, jax.tree.map(lambda *leaves: jnp.stack(leaves), *each))

@@ -26,6 +26,7 @@ def check_options(
         )
     if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
         raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
+    restarts = 0 if restarts is None else restarts
     if restarts != 0:
         restarts = check_count(restarts, "restarts")
         if key is None:

@@ -12,7 +12,8 @@ from dynax.api import objectives, tasks
 from dynax.api.amortising import as_amortised_fit, for_training
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
 from dynax.api.fit_options import check_batch_size, check_options, with_method
-from dynax.api.starting import started
+from dynax.api.fitted_ages import checking_ages
+from dynax.api.plans import Plan
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
 from dynax.core.errors import InputError
@@ -22,18 +23,19 @@ from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
 from dynax.learning.amortised.method import Amortised
-from dynax.learning.driver import Options, search
+from dynax.learning.driver import Options
 from dynax.learning.em.method import EM
 from dynax.learning.layout import priors
 from dynax.learning.noisy_errors import NoisyMaxima
 from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import named_inputs
 from dynax.nn.deep_markov import DeepMarkov
 
 
-def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
+def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: Any) -> None:
     if not isinstance(model, StateSpaceModel):
         raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
     if is_traced((model, data)):
@@ -41,6 +43,8 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences) -> None:
             "A fit runs from Python, so it cannot be traced. For many series use dx.fit_each "
             "in place of jax.vmap. It needs no jax.jit: it compiles what it uses."
         )
+    if isinstance(model, DiscreteModel) and inference is None:
+        _ = model.size  # Too many states are refused before any start is drawn.
 
 
 def _precision(data: Data | Sequences) -> Precision:
@@ -71,6 +75,7 @@ def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Ob
             raise InputError(f"{name} starts at a value to which its prior gives no density.")
 
 
+@checking_ages
 def fit(
     model: StateSpaceModel,
     y: Any,
@@ -81,7 +86,7 @@ def fit(
     inference: Method | None = None,
     max_iterations: int = 1000,
     tolerance: float = 1e-8,
-    restarts: int = 0,
+    restarts: int | None = None,
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
@@ -93,21 +98,23 @@ def fit(
         model: Its wrapped values are where the search starts.
         y: One series, or `Sequences` that share the model.
         inputs: A row for each step.
-        method: `EM()`, for closed-form updates in place of an optimizer.
+        method: `EM()`, for expectation-maximisation in place of an optimizer.
         optimizer: Any optax optimizer. The default is L-BFGS, scaled to the problem.
         inference: The method that computes the likelihood, or a lower bound on it.
         max_iterations: The most steps to take from each start.
         tolerance: The gain in log-likelihood that is not worth another step.
-        restarts: How many random starts to try, besides the model's own.
+        restarts: How many random starts to try, besides the model's own. By default none,
+            but for ready-made models with many maxima, such as `hmm`.
         batch_size: How many series each step of `optimizer` sees. By default, all.
         key: Draws the starts, the minibatches and the random numbers of `inference`.
         mesh: The devices over which to spread the series.
         progress: Whether to show a bar. By default, only in a terminal or notebook.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    data, starts = as_series(y, inputs, mesh, model=model), 1 + options.restarts
-    _check_fittable(model, data)
-    model = started(_in_data_units(model, data), data)
+    data = as_series(y, inputs, mesh, model=model)
+    _check_fittable(model, data, inference)
+    plan = Plan.of(_in_data_units(model, data), data, options, restarts, each=False)
+    model, options, starts = plan.model, plan.options, 1 + plan.options.restarts
     options, inference = with_method(options, method, model, inference), with_key(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision, pair, by = _precision(data), None, inference
@@ -122,12 +129,11 @@ def fit(
             objective = objectives.for_all_series(learned, settings, groups, starts, batch_size)
         if not objective.observations.any():
             raise InputError("y has nothing to fit: every value is missing.")
-        outcome = search([objective], options)
+        outcome = plan.search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(learned, data, objective)
     if pair is not None:
-        series = 1 if isinstance(data, Data) else len(data)
-        return as_amortised_fit(pair, outcome, precision, objective, inference, series)
+        return as_amortised_fit(pair, outcome, precision, objective, inference)
     found = as_fit(model, outcome, precision, [objective], inference=inference)
     return _with_errors(found, options)
 
@@ -142,7 +148,7 @@ def fit_each(
     inference: Method | None = None,
     max_iterations: int = 1000,
     tolerance: float = 1e-8,
-    restarts: int = 0,
+    restarts: int | None = None,
     key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
     progress: bool | None = None,
@@ -154,18 +160,19 @@ def fit_each(
     raises nothing and affects no other: its status says what happened.
     """
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
-    many, starts = as_sequences(ys, named_inputs(model, inputs)), 1 + options.restarts
-    _check_fittable(model, many)
+    many = as_sequences(ys, named_inputs(model, inputs))
+    _check_fittable(model, many, inference)
     if isinstance(inference, Amortised):
         raise InputError(
             "Amortised trains one network for all the series, so use dx.fit on dx.Sequences."
         )
-    model = _in_data_units(model, many)
+    plan = Plan.of(_in_data_units(model, many), many, options, restarts, each=True)
+    model, options, starts = plan.model, plan.options, 1 + plan.options.restarts
     options, inference = with_method(options, method, model, inference), with_key(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
-        outcome = search(each, options)
+        outcome = plan.search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
     found = as_fit(model, outcome, precision, each, order, inference=inference)
     return _with_errors(found, options)

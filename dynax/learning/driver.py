@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from dynax.learning.chunks import take
+from dynax.learning.collapse import mark_collapses, without_collapses
 from dynax.learning.descent import memory_size
 from dynax.learning.em.loop import Iteration, search_by_em
 from dynax.learning.layout import priors
@@ -65,7 +66,8 @@ def conclude(objective: Objective, record: Record, starts: int, tolerance: float
     # Of searches that reached the same maximum, one that converged is the one to report.
     margin = tolerance + objective.noise(np.arange(len(loss)), loss)
     margin = np.where(record.status == Status.CONVERGED, margin, 0)
-    rows = best_starts(loss.reshape(-1, starts), margin.reshape(-1, starts))
+    sound = without_collapses(loss.reshape(-1, starts), record.status.reshape(-1, starts))
+    rows = best_starts(sound, margin.reshape(-1, starts))
     rows += starts * np.arange(len(rows))
     x, parts = record.points.x[rows], np.stack([-loss[rows], np.zeros(len(rows))], axis=1)
     unknown = np.isinf(loss[rows]) | bool(priors(objective.problem.model))
@@ -79,7 +81,7 @@ def conclude(objective: Objective, record: Record, starts: int, tolerance: float
         status=record.status[rows],
         iterations=record.iterations[rows],
         observations=objective.observations[objective.series[rows]],
-        maxima=-loss.reshape(-1, starts),
+        maxima=-sound,
         histories=np.concatenate([histories[row] for row in rows]),
     )
 
@@ -114,7 +116,11 @@ def _search_group(
     objective = objective._replace(series=np.repeat(objective.series, len(starts)))
     if objective.own_starts is not None:
         x += objective.own_starts[objective.series] - starts[0]
-    record = _search_rows(objective, x, options, watch)
+    if objective.drawn_starts is not None:
+        drawn = objective.drawn_starts[objective.series, np.arange(len(x)) % len(starts)]
+        x = np.where(np.isfinite(drawn), drawn, x)
+    record = _search_rows(objective, x.copy(), options, watch)
+    mark_collapses(objective, record, x, climbs=options.optimizer is None)
     watch(record)
     return conclude(objective, record, len(starts), options.tolerance)
 

@@ -63,6 +63,11 @@ def named_arrays(model: PyTree) -> dict[str, ArrayParameter]:
     return {name: node for name, node in _walk(model) if isinstance(node, ArrayParameter)}
 
 
+def outline(model: PyTree) -> Any:
+    """The model, or for a parametric one what it builds, with shapes in place of arrays."""
+    return eqx.filter_eval_shape(paramax.unwrap, model) if isinstance(model, Parametric) else model
+
+
 def priors(model: PyTree) -> dict[str, Parameter]:
     """The parameters that have a prior, by name."""
     return {name: node for name, node in _walk(model) if node.prior is not None}

@@ -71,6 +71,8 @@ class Objective(NamedTuple):
     """The data that all rows share, if it is too large for the problem to hold."""
     own_starts: Float[np.ndarray, "series p"] | None = None
     """Where each series starts, unless all start where the layout does."""
+    drawn_starts: Float[np.ndarray, "series starts p"] | None = None
+    """Every start of each series, if the model draws them. NaN leaves a number to the search."""
 
     def on(self, sample: Sample) -> "Objective":
         """The estimate of this objective from one of its minibatches."""

@@ -17,6 +17,7 @@ class Status(enum.StrEnum):
     LIMIT_REACHED = "limit reached"
     DECREASED = "decreased"
     NON_FINITE = "non-finite"
+    COLLAPSED = "collapsed"
     NO_DATA = "no data"
 
 

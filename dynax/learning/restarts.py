@@ -11,14 +11,14 @@ _SPREADS = {Kind.LOG: 2.5, Kind.ANGLE: 0.5}
 """The standard deviations by which starts differ, in the raw numbers that have no units."""
 
 
-def generator(key: PRNGKeyArray) -> np.random.Generator:
-    """A NumPy generator seeded by `key`, so that drawing compiles nothing."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+def generator(key: PRNGKeyArray | None) -> np.random.Generator:
+    """A NumPy generator seeded by `key`, or by 0, so that drawing compiles nothing."""
+    return np.random.default_rng(0 if key is None else np.asarray(jax.random.key_data(key)))
 
 
 def draw_starts(layout: Layout, count: int, key: PRNGKeyArray | None) -> Float[np.ndarray, "s p"]:
     """The model's own start, and then `count` random ones around it."""
-    if key is None or count == 0:
+    if count == 0:
         return layout.start[None]
     # A free number varies by its own size; a zero by its array's, or by 1 if that is all zeros.
     sizes = np.abs(layout.start)

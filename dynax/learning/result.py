@@ -47,7 +47,7 @@ class Fit:
     log_prior: AnyArray
     """0 where no parameter has a prior."""
     status: Any
-    """One of "converged", "limit reached", "decreased", "non-finite" or "no data"."""
+    """"converged", "limit reached", "decreased", "non-finite", "collapsed" or "no data"."""
     iterations: Any
     observations: Any
     """How many values of the data are not missing."""

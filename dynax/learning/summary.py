@@ -21,6 +21,8 @@ _MOST_ENTRIES = 36
 """An array with more entries than this gets one line."""
 
 _ADVICE: dict[str, str] = {
+    Status.COLLAPSED: "Not converged: a state's variance collapsed onto a few values, where the "
+    "likelihood has no maximum. Try restarts, fewer states, or a prior or a bound on the variance.",
     Status.LIMIT_REACHED: "Not converged. Raise max_iterations, or go on from fit.model.",
     Status.DECREASED: "Not converged: the steps tried lowered the likelihood. Use a smaller "
     "learning rate or float64.",

@@ -1,7 +1,8 @@
 """What a kind of model provides, to be fitted by EM."""
 
 import abc
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import jax
 from jaxtyping import Array, Float, PyTree
@@ -9,6 +10,12 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.inference.method import Method
+
+Term = Callable[[Any, Data, PyTree], PyTree]
+"""Some sums over one series, from an unwrapped model, the series and its statistics."""
+
+Total = Callable[[Term, Any], PyTree]
+"""The sum of a `Term` over all the series, under a wrapped model. It can be differentiated."""
 
 
 def refusal(reason: str) -> InputError:
@@ -18,6 +25,16 @@ def refusal(reason: str) -> InputError:
 
 class Family(abc.ABC):
     """The two steps of EM, in traced code. An instance is static, so it must be hashable."""
+
+    rereads: ClassVar[bool] = False
+    """Whether the M-step reads the series again. Statistics may then have a row for each step,
+    and are not pooled: `maximise` gets a `Total` in their place."""
+
+    exact: ClassVar[bool] = True
+    """Whether the E-step is exact. If it is a search of its own, no probe can judge a maximum."""
+
+    takes_parametric: ClassVar[bool] = False
+    """Whether `of` also takes a `Parametric` that builds the family's kind of model."""
 
     @classmethod
     @abc.abstractmethod

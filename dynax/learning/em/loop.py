@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from dynax.core.parameters.base import Kind
 from dynax.learning.chart import Vectors
 from dynax.learning.chunks import Rows, take
 from dynax.learning.em.extrapolation import Extrapolation
@@ -22,7 +23,7 @@ from dynax.learning.layout import log_prior, vector_of, with_vector
 from dynax.learning.objective import Objective, Points, Problem
 from dynax.learning.progress import Watcher
 from dynax.learning.record import Record, Status
-from dynax.learning.survey import take_survey
+from dynax.learning.survey import probe_numbers, take_survey
 from dynax.numerics.algebra import put
 
 _RUN = 8
@@ -30,6 +31,12 @@ _RUN = 8
 
 _PLAIN = 3 * _RUN
 """The iterations before the first extrapolation. They choose the maximum, and are seldom slow."""
+
+_MOST_PROBES = 300
+"""Past this many, probes cost more than the search, which is then judged by its own steps."""
+
+_ESCAPING = 0.01
+"""The growth in a run, on the log scale, of a small probability that will come to matter."""
 
 
 class Iteration(NamedTuple):
@@ -76,6 +83,11 @@ class _Search:
         self.x, self.jump = path[:, -1], np.zeros_like(starts)
         self.extrapolation = Extrapolation(count, objective.layout.kinds, objective.dtype)
         self.mark, self.marked_at = loss[:, 0], np.zeros(count, int)
+        self.escaping = np.zeros(count, bool)
+        many = np.any(objective.layout.kinds == Kind.LOGIT) and (
+            probe_numbers(objective.layout).max() >= _MOST_PROBES
+        )
+        self.probes = iteration.family.exact and not many
 
     def _run(self, rows: Rows, x: Vectors, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The losses at `x` and `count - 1` iterates, and those vectors with one more."""
@@ -110,6 +122,9 @@ class _Search:
         self._note(rows, loss, path)
         sound = np.isfinite(path[:, -1]).all(axis=1) & (loss[:, -1] <= before + negligible)
         kept = sound | ~jumped
+        inward = np.abs(path[:, -2]) - np.abs(path[:, -1])
+        logits = self.objective.layout.kinds == Kind.LOGIT
+        self.escaping[rows[kept]] = (inward[kept][:, logits] > _ESCAPING / _RUN).any(axis=1)
         self.x[rows[kept]], self.jump[rows] = path[kept, -1], 0
         if self.iteration.accelerate:
             extrapolation.judge(rows[jumped], sound[jumped])
@@ -140,13 +155,21 @@ class _Search:
         self.extrapolation.forget(rows[~unbeaten])
         self._set_mark(rows)
 
+    def _rest(self, rows: Rows) -> None:
+        """End the searches that cannot be probed, but those that are leaving a plateau."""
+        escaping = self.escaping[rows] & self.iteration.family.exact
+        self.record.stop(rows[~escaping & np.isfinite(self.x[rows]).all(axis=1)], Status.CONVERGED)
+
     def finish(self, tolerance: float) -> Record:
         """Carry every search to its end."""
         record = self.record
         while len(rows := np.flatnonzero(record.running)):
             negligible = tolerance + self.objective.noise(rows, record.points.loss[rows])
             failed = self._advance(rows, negligible)
-            if (idle := failed | self._at_rest(rows, negligible)).any():
+            idle = failed | self._at_rest(rows, negligible)
+            if not self.probes:
+                self._rest(rows[idle & ~(failed & self.iteration.family.exact)])
+            elif idle.any():
                 self._probe(*take((rows, negligible), idle))
             failed = rows[failed & (record.status[rows] != Status.CONVERGED)]
             record.stop(failed, Status.DECREASED)

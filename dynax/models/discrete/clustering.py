@@ -15,6 +15,8 @@ _MOST_ROWS = 2000
 
 _ROUNDS = 10
 
+_MOST_SYMBOLS, _MOST_CELLS = 24, 100
+
 _DOUBT = 0.02
 """The share of each row that goes to all the states alike, so that none is left empty."""
 
@@ -51,11 +53,14 @@ def _distances(z: Rows, centres: Float[np.ndarray, "K m"]) -> Weights:
     return np.sum(centres**2, axis=1) - 2 * z @ centres.T
 
 
+def _main_axis(scatter: Float[np.ndarray, "m m"]) -> Float[np.ndarray, " m"]:
+    axis = np.linalg.eigh(scatter)[1][:, -1]
+    return axis * np.copysign(1, axis[0])
+
+
 def _along_main_axis(z: Rows, count: int) -> Float[np.ndarray, "K m"]:
     """The means of equal shares of the rows, in order along their first principal component."""
-    axis = np.linalg.eigh(z.T @ z)[1][:, -1]
-    ranked = z[np.argsort(z @ axis * np.copysign(1, axis[np.abs(axis).argmax()]), kind="stable")]
-    ranked = ranked.repeat(count, axis=0)
+    ranked = z[np.argsort(z @ _main_axis(z.T @ z), kind="stable")].repeat(count, axis=0)
     return ranked.reshape(count, len(z), -1).mean(axis=1)
 
 
@@ -80,12 +85,66 @@ def labels(z: Rows, count: int, random: np.random.Generator | None) -> Int[np.nd
         members = np.eye(count)[_distances(some, centres).argmin(axis=1)]
         sizes = members.sum(axis=0)[:, None]
         centres = np.where(sizes > 0, members.T @ some / np.maximum(sizes, 1), centres)
-    return _distances(z, centres).argmin(axis=1)
+    blocks = np.array_split(z, 1 + len(z) // (8 * _MOST_ROWS))
+    return np.concatenate([_distances(block, centres).argmin(axis=1) for block in blocks])
 
 
-def cells(y: Rows, count: int) -> Int[np.ndarray, " N"]:
-    """A partition of the rows into at most `count` compact sets."""
-    return labels(_standardised(y), count, None)
+def _commonest(y: Rows, most: int) -> Int[np.ndarray, " N"]:
+    """The rank of each row by how often it comes, up to `most - 1` for all the rest."""
+    rows = np.where(np.isnan(y), np.inf, y)
+    _, kinds, counts = np.unique(
+        rows, return_inverse=True, return_counts=True, axis=0 if y.shape[1] > 1 else None
+    )
+    return np.minimum(np.argsort(np.argsort(-counts, kind="stable")), most - 1)[kinds.ravel()]
+
+
+def frequencies(column: Float[np.ndarray, " N"]) -> Rows:
+    """How often each of the commonest symbols comes around each step."""
+    ranks, seen = _commonest(column[:, None], _MOST_SYMBOLS), ~np.isnan(column[:, None])
+    return np.where(seen, _running_mean(np.eye(ranks.max() + 1)[ranks] * seen, 2), np.nan)
+
+
+def cells(y: Rows, places: Rows | None, states: int) -> Int[np.ndarray, " N"]:
+    """A partition of the rows that is finer the more they are, with -1 for those that are missing.
+
+    Rows whose `places` are near each other go together. Without places, only equal rows do.
+    """
+    seen, found = ~np.isnan(y).all(axis=1), np.full(len(y), -1)
+    count = min(max(round(seen.sum() ** (1 / 3)), 3 * states), _MOST_CELLS)
+    if places is None or len(np.unique(y[seen][:_MOST_ROWS], axis=0)) <= count:
+        found[seen] = _commonest(y[seen], _MOST_CELLS)
+    else:
+        own = labels(_standardised(places[seen]), count, None)
+        found[seen] = np.unique(own, return_inverse=True)[1]
+    return found
+
+
+def _doubted(found: Int[np.ndarray, " N"], count: int) -> Weights:
+    return (1 - _DOUBT) * np.eye(count)[found] + _DOUBT / count
+
+
+def _cuts(count: int, random: np.random.Generator | None) -> Float[np.ndarray, " count-1"]:
+    """Where to cut the unit interval in `count` parts: evenly, or roughly so."""
+    parts = np.full(count, 1 / count) if random is None else random.dirichlet(np.full(count, 4))
+    return np.cumsum(parts)[:-1]
+
+
+def in_turn(lengths: list[int], states: int, random: np.random.Generator | None) -> Weights:
+    """Shares by which each series passes through the states in order."""
+    progress = np.concatenate([np.arange(length) / length for length in lengths])
+    return _doubted(np.searchsorted(_cuts(states, random), progress, "right"), states)
+
+
+def divided(
+    y: Rows, weights: Float[np.ndarray, " N"], count: int, random: np.random.Generator | None
+) -> Weights:
+    """One state's `weights`, dealt out to components by slices across its widest direction."""
+    z = _standardised(y)
+    z -= weights @ z / weights.sum()
+    order = np.argsort(z @ _main_axis((z.T * weights) @ z), kind="stable")
+    below = np.empty(len(z))
+    below[order] = np.cumsum(weights[order]) / weights.sum()
+    return weights[:, None] * _doubted(np.searchsorted(_cuts(count, random), below), count)
 
 
 def memberships(series: list[Rows], states: int, random: np.random.Generator | None) -> Weights:
@@ -98,7 +157,7 @@ def memberships(series: list[Rows], states: int, random: np.random.Generator | N
     weights = np.full((len(y), states), 1 / states)
     if seen.any():
         found = labels((z if random is None else _view(z, random))[seen], states, random)
-        weights[seen] = (1 - _DOUBT) * np.eye(states)[found] + _DOUBT / states
+        weights[seen] = _doubted(found, states)
     return weights[:, np.argsort(z[:, 0] @ weights / weights.sum(axis=0), kind="stable")]
 
 

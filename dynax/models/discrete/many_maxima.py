@@ -34,6 +34,10 @@ class ManyMaxima:
         """
         raise NotImplementedError
 
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
+        """The first start and `count` more. A model may override this in place of `drawn`."""
+        return [self.drawn(series, None), *(self.drawn(series, random) for _ in range(count))]
+
     def in_order(self, fitted: Any, series: list[Data]) -> Any:
         """A wrapped model with its states renumbered. Only its learned numbers may change."""
         return fitted

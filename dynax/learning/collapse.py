@@ -1,0 +1,55 @@
+"""Telling a search that is bound for an infinite likelihood from one that has found a maximum.
+
+A state that holds only equal values gains half a unit of log-likelihood for each of them,
+every time its log-variance falls by 1, for ever. Such a search breaks down, or runs out of
+steps, on a slope that never eased.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float, PyTree, Shaped
+
+from dynax.core.parameters.base import Kind
+from dynax.learning.chart import Vectors
+from dynax.learning.layout import outline
+from dynax.learning.objective import Objective
+from dynax.learning.record import Record, Status
+
+_STEEP = 0.25
+"""Half the least slope of a collapse."""
+
+
+def _has_regimes(model: PyTree) -> bool:
+    built = outline(model)
+    return hasattr(built, "log_emissions") or hasattr(built, "transition_matrix")
+
+
+def without_collapses(
+    loss: Float[np.ndarray, "series starts"], status: Shaped[np.ndarray, "series starts"]
+) -> Float[np.ndarray, "series starts"]:
+    """The losses, with inf for the searches that collapsed, where their series has others."""
+    collapsed = status == Status.COLLAPSED
+    has_others = (~collapsed & np.isfinite(loss)).any(axis=1, keepdims=True)
+    return np.where(collapsed & has_others, np.inf, loss)
+
+
+def mark_collapses(objective: Objective, record: Record, starts: Vectors, climbs: bool) -> None:
+    """Give those searches their status. `climbs` says that no step of theirs can overshoot."""
+    ended = (Status.NON_FINITE, Status.DECREASED, Status.LIMIT_REACHED)
+    rows = np.flatnonzero(np.isin(record.status, ended) & np.isfinite(record.points.loss))
+    if not len(rows) or not _has_regimes(objective.problem.model):
+        return
+    kinds, rounding = objective.layout.kinds, float(np.finfo(objective.dtype).eps)
+    moved = record.points.x[rows] - starts[rows]
+    far = (kinds == Kind.LOG) & (np.abs(moved) > -math.log(rounding) / 2)
+    broken = (record.status[rows, None] != Status.LIMIT_REACHED) & climbs
+    suspects = far | (broken & np.isin(kinds, (Kind.LOG, Kind.ANGLE)))
+    if not (wanted := suspects.any(axis=1)).any():
+        return
+    rows = rows[wanted]
+    here = objective.evaluate(rows, record.points.x[rows])
+    # Rounding alone can stop a search on this much of a slope, beside a true maximum.
+    noise = 10 * math.sqrt(rounding) * objective.observations[objective.series[rows], None]
+    steep = (np.abs(here.gradient) > np.maximum(_STEEP, noise)) & suspects[wanted]
+    record.stop(rows[steep.any(axis=1) | np.isinf(here.loss)], Status.COLLAPSED)

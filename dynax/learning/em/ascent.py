@@ -1,0 +1,120 @@
+"""The M-step that has no closed form: a step of Newton's method that never goes down.
+
+One step is enough for EM to converge as fast as with the exact maximum (Lange 1995). It is
+the same step in any units, since the curvature is scaled by its own diagonal.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from dynax.core.parameters.backend import matmul, ratio
+from dynax.core.parameters.base import Kind
+from dynax.learning.layout import Layout, log_prior, named_arrays, vector_of, with_vector
+from dynax.learning.survey import probe_numbers
+
+_LONGEST = 2.0
+"""The most that a step changes a logarithm, a logit or an angle."""
+
+_MOST_HALVINGS = 40
+
+_COLUMNS_AT_ONCE = 8
+"""How many columns of the Hessian are found together, each with a copy of the work's memory."""
+
+Vector = Float[Array, " p"]
+
+
+def _newton(slope: Vector, bend: Float[Array, "p p"]) -> Vector:
+    """The way up a quadratic, with each direction taken to bend down as much as it bends."""
+    scale = ratio(jnp.ones_like(slope), jnp.sqrt(jnp.abs(jnp.diagonal(bend))))
+    values, vectors = jnp.linalg.eigh(bend * jnp.outer(scale, scale))
+    sizes = jnp.maximum(jnp.abs(values), jnp.finfo(slope.dtype).eps ** (2 / 3))
+    return scale * matmul(vectors, matmul(scale * slope, vectors) / sizes)
+
+
+def _direction(
+    height: Callable[[Vector], Array], x: Vector, groups: Int[np.ndarray, " p"], unitless: Any
+) -> tuple[Array, Vector, Vector]:
+    """The height at `x`, its gradient, and Newton's step. Each group moves along one line."""
+    (level, gradient), change = jax.linearize(jax.value_and_grad(height), x)
+    count = int(groups.max()) + 1
+
+    def by_group(values: Vector) -> Array:
+        return jax.ops.segment_sum(values, groups, count)
+
+    norms = jnp.sqrt(by_group(gradient**2))[groups]
+    lines = jnp.where(np.bincount(groups)[groups] == 1, 1, ratio(gradient, norms))
+
+    def column(group: Array) -> Array:
+        return by_group(lines * change(jnp.where(groups == group, lines, 0))[1])
+
+    # A width that divides the count leaves no remainder to compile apart.
+    width = min(count, _COLUMNS_AT_ONCE)
+    numbers = jnp.arange(count + -count % width).reshape(-1, width)
+    bend = lax.map(jax.vmap(column), numbers).reshape(-1, count)[:count]
+    # Damping shortens the steps that would be too long, and unlike a cut leaves the others.
+    slope = by_group(lines * gradient)
+    floor = jnp.where(np.bincount(groups, unitless) > 0, jnp.abs(slope) / _LONGEST, 0)
+    bend -= jnp.diag(jnp.maximum(floor - jnp.abs(jnp.diagonal(bend)), 0))
+    return level, gradient, lines * _newton(slope, bend)[groups]
+
+
+def _climb(
+    height: Callable[[Vector], Array],
+    x: Vector,
+    groups: Int[np.ndarray, " p"],
+    unitless: Bool[np.ndarray, " p"],
+) -> Vector:
+    level, gradient, step = _direction(height, x, groups, unitless)
+    step /= jnp.maximum(jnp.max(jnp.abs(step) * unitless) / _LONGEST, 1)
+    promise, rounding = jnp.sum(gradient * step), 4 * jnp.finfo(x.dtype).eps * jnp.abs(level)
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        length = state[0] / 2
+        return length, height(x + length * step) - level >= length * promise / 10 - rounding
+
+    def goes_on(state: tuple[Array, Array]) -> Array:
+        return ~state[1] & (state[0] > 2.0**-_MOST_HALVINGS)
+
+    length, rose = lax.while_loop(goes_on, halve, (jnp.asarray(2, x.dtype), jnp.asarray(False)))
+    # A step that is not finite ends the search, which must not be taken for one at rest.
+    return jnp.where(rose | ~jnp.isfinite(step), x + length * step, x)
+
+
+def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | None = None) -> Any:
+    """The wrapped `model` where `height(model)` plus the log-prior is no lower. For traced code.
+
+    Only the wrapped arrays in `names` move, as `named_arrays` calls them; by default all.
+    """
+    layout = Layout.of(jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), model))
+    moves = np.array([names is None or name in names for name in named_arrays(model)])
+    places = np.flatnonzero(moves[layout.owners]).astype(np.int32)
+    if not len(places):
+        return model
+    whole = jnp.asarray(vector_of(model))
+    groups = np.unique(probe_numbers(layout)[places], return_inverse=True)[1].astype(np.int32)
+
+    def at(x: Vector) -> Any:
+        # The other arrays are kept as they are, so that no derivative is taken through them.
+        moved = named_arrays(with_vector(model, whole.at[places].set(x)))
+        chosen = [name for name, flag in zip(moved, moves, strict=True) if flag]
+        return replaced(model, {name: moved[name].raw for name in chosen})
+
+    @jax.jit
+    def objective(x: Vector) -> Array:
+        return jnp.asarray(height(at(x)) + log_prior(at(x)), x.dtype)
+
+    return at(_climb(objective, whole[places], groups, layout.kinds[places] != Kind.LINEAR))
+
+
+def replaced(model: Any, raws: dict[str, Array]) -> Any:
+    """The model with new stored numbers in the wrapped arrays of these names."""
+    return eqx.tree_at(
+        lambda m: [named_arrays(m)[name].raw for name in raws], model, [*raws.values()]
+    )
