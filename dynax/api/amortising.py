@@ -30,8 +30,8 @@ from dynax.nn.deep_markov import DeepMarkov
 
 _PILOT_SERIES, _PILOT_PARTICLES = 16, 256
 
-_FINAL_PATHS = 256
-"""The reported bound is a mean over at least this many paths, of all the series together."""
+_FINAL_SHARE = 0.1
+"""The work that goes into estimating the final bound, as a share of that of the training."""
 
 
 def _longest(data: Data | Sequences) -> list[Data]:
@@ -70,24 +70,20 @@ def for_training(
     return Pair.of(model, network), Training(training_paths=method.training_paths, key=method.key)
 
 
-def _settled_bound(objective: Objective, x: np.ndarray, paths: int) -> np.ndarray:
-    """The bound at `x`, less noisy than from one evaluation, which draws this many `paths`."""
-    repeats = -(-_FINAL_PATHS // paths)
-    estimates = [redrawn(objective, -n % 2**32).parts(np.arange(1), x) for n in range(repeats)]
-    return np.mean(estimates, axis=0)[:, 0]
+def _settled_bound(objective: Objective, outcome: Outcome) -> np.ndarray:
+    """The search's last estimate of the bound, averaged with more from draws that it never used."""
+    per_epoch = 1 if objective.minibatches is None else objective.minibatches.per_epoch
+    numbers = 2**32 - 1 - np.arange(int(_FINAL_SHARE * outcome.iterations[0] / per_epoch))
+    more = [redrawn(objective, n).parts(np.arange(1), outcome.x)[:, 0] for n in numbers]
+    return np.mean([outcome.log_likelihood, *more], axis=0)
 
 
 def as_amortised_fit(
-    pair: Pair,
-    outcome: Outcome,
-    precision: Precision,
-    objective: Objective,
-    method: Amortised,
-    series: int,
+    pair: Pair, outcome: Outcome, precision: Precision, objective: Objective, method: Amortised
 ) -> Fit:
-    """The fit of the model alone to so many `series`, with the network in its `inference`."""
+    """The fit of the model alone, with the trained network in its `inference`."""
     with precision.scope():
-        bound = _settled_bound(objective, outcome.x, series * method.training_paths)
+        bound = _settled_bound(objective, outcome)
     own, network = pair.parted(outcome.x[0])
     # Without standard errors to compute, the result need not keep the data.
     problem = objective.problem._replace(model=pair.model, data=None)

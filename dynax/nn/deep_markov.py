@@ -114,7 +114,7 @@ class DeepMarkov(StateSpaceModel):
         self._check_inputs(inputs)
         if sensors != self.observation_size:
             raise InputError(
-                f"y has {sensors} entries per step, but observation_size is {self.observation_size}."
+                f"y has {sensors} sensors, but observation_size is {self.observation_size}."
             )
         return eqx.tree_at(
             lambda model: (model.y_units, model.input_units),

@@ -16,12 +16,13 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.method import Method
 from dynax.inference.particle.cloud import weighted_moments
 from dynax.inference.randomised import Randomised
+from dynax.inference.variational.ascent import Bounded
 from dynax.learning.amortised.network import PosteriorNetwork
 from dynax.learning.amortised.paths import Draws, follow, state_form
 from dynax.models.base import StateSpaceModel
 
 
-class AmortisedPosterior(Moments):
+class AmortisedPosterior(Bounded, Moments):
     """The moments of paths from the network, and their estimate of the `lower_bound`."""
 
     timeless_fields = ("lower_bound",)
@@ -95,14 +96,6 @@ class Amortised(Method, Randomised):
     def update(self, model: StateSpaceModel, state: Any, y: Any, u: PyTree | None = None) -> Any:
         """Refused, like `init`."""
         raise self._cannot_filter()
-
-    def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
-        """Refused: a bound would pass for the log-likelihood."""
-        raise InputError(
-            "Amortised gives only a lower bound on the log-likelihood, which is "
-            "dx.smooth(...).lower_bound. For the log-likelihood, use another method, such as "
-            "dx.ParticleFilter(1000)."
-        )
 
     def smooth(self, model: StateSpaceModel, data: Data) -> tuple[AmortisedPosterior, Evidence]:
         """Each state given all the observations, as the network sees it."""

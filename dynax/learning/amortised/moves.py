@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import covariance_slack
+from dynax.core.distributions.continuous import Gamma
 from dynax.inference.particle.drawing import log_density
 from dynax.learning.amortised.network import Advice
 from dynax.models.conditionals import moments
@@ -46,7 +47,7 @@ def _standard_log_density(noise: Noise) -> Float[Array, ""]:
 
 def _entrywise(distribution: Any) -> Any:
     """NumPyro's `to_event` undone."""
-    is_wrapped = type(distribution).__name__ == "Independent"
+    is_wrapped = type(distribution).__name__ == "Independent" and hasattr(distribution, "base_dist")
     return _entrywise(distribution.base_dist) if is_wrapped else distribution
 
 
@@ -77,7 +78,18 @@ class _Anywhere:
         return 0.0
 
 
+class _AboveZero:
+    """The same, for positive numbers."""
+
+    __call__, inv = staticmethod(jnp.exp), staticmethod(jnp.log)
+
+    def log_abs_det_jacobian(self, free: Array, value: Array) -> Array:
+        return free
+
+
 def _onto_support(distribution: Any) -> Any:
+    if isinstance(distribution, Gamma):
+        return _AboveZero()
     support = getattr(distribution, "support", None)
     if not type(support).__module__.startswith("numpyro."):
         return _Anywhere()
@@ -112,7 +124,7 @@ def as_move(distribution: Any, dtype: Any) -> Move:
     return _any_move(distribution, dtype)
 
 
-def _draw(precision: Array, pull: Noise, normals: Noise) -> tuple[Noise, Float[Array, ""]]:
+def draw_gaussian(precision: Array, pull: Noise, normals: Noise) -> tuple[Noise, Float[Array, ""]]:
     """A Gaussian draw with mean `precision⁻¹ pull`, and half the log-determinant of `precision`."""
     if len(pull) > _UNROLLED:
         lower = jnp.linalg.cholesky(precision)
@@ -123,7 +135,7 @@ def _draw(precision: Array, pull: Noise, normals: Noise) -> tuple[Noise, Float[A
     if len(pull) == 1:
         return first, log_root
     slopes = row / pivot
-    rest, more = _draw(
+    rest, more = draw_gaussian(
         precision[1:, 1:] - outer(slopes, row), pull[1:] - slopes * pull[0], normals[1:]
     )
     return jnp.concatenate([first - dot(slopes, rest), rest]), log_root + more
@@ -133,6 +145,6 @@ def steer(move: Move, advice: Advice, normals: Flat) -> tuple[Flat, Float[Array,
     """A draw from the move times the advice, and `log p - log q` of that draw."""
     size, loads = len(move.root), dot(move.root, advice.weights.T)
     precision = jnp.diag(advice.firmness[:size]) + dot(loads, loads.T)
-    noise, log_root = _draw(precision, dot(loads, advice.miss), normals[:size])
+    noise, log_root = draw_gaussian(precision, dot(loads, advice.miss), normals[:size])
     state, log_p = move.take(noise)
     return state, log_p - _standard_log_density(normals[:size]) - log_root

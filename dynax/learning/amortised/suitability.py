@@ -8,16 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
+from dynax.core.distributions.circular import VonMises
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision, cast
 from dynax.inference.particle.cloud import flatten
 from dynax.inference.particle.drawing import has_density
-from dynax.learning.amortised.moves import is_gaussian
+from dynax.learning.amortised.moves import as_move, is_gaussian
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.numerics.jumps import may_jump
 
 _DRAWS = 64
+
+_ANGLES = "its state has angles, and the network's Gaussians do not wrap round"
+
+_REACH = 5.0
+"""How many standard deviations out a distribution must still have a density."""
 
 
 def _refusal(reason: str) -> InputError:
@@ -27,38 +33,58 @@ def _refusal(reason: str) -> InputError:
     )
 
 
-def _whole_entries(distribution: Any, dtype: Any) -> Bool[Array, " n"]:
-    """Which entries take only whole numbers, or only one value. Counts may be held as floats."""
+def _is_circular(node: Any) -> bool:
+    return isinstance(node, VonMises)
+
+
+def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Bool[Array, ""]]:
+    """Which entries are whole numbers or constants, and whether noise can leave the support."""
     keys = jax.random.split(jax.random.key(0), _DRAWS)
     draws = flatten(jax.vmap(lambda key: distribution.sample(key))(keys), dtype)
-    return (draws == jnp.round(draws)).all(axis=0) | (draws == draws[:1]).all(axis=0)
+    whole = (draws == jnp.round(draws)).all(axis=0) | (draws == draws[:1]).all(axis=0)
+    move = as_move(distribution, dtype)
+    far = _REACH * jnp.eye(len(move.root), dtype=dtype)
+    return whole, jnp.isneginf(jax.vmap(move.take)(jnp.vstack([far, -far]))[1]).any()
 
 
-def _inspect(model: StateSpaceModel, u: PyTree | None, dtype: Any) -> dict[str, Array]:
-    """Refuse what shows in the model's code, and draw from what is not Gaussian."""
+def _check_continuous(name: str, distribution: Any) -> None:
+    draw = jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
+    if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(draw)):
+        raise _refusal(f"{name} draws discrete states, which cannot be reparameterised")
+    if not has_density(lambda _: distribution, None):
+        raise _refusal(f"the bound needs a log_prob, which the distribution of {name} lacks")
+    if any(map(_is_circular, jax.tree.leaves(distribution, _is_circular))):
+        raise _refusal(_ANGLES)
+
+
+def _inspect(model: StateSpaceModel, u: PyTree | None, dtype: Any) -> dict[str, tuple]:
+    """Refuse what shows in the model's code, and look for `_faults` in what is not Gaussian."""
     model, u = cast((model.at(0), u), dtype)
     if declared_angles(model)[0]:
-        raise _refusal("its state has angles, and the network's Gaussians do not wrap round")
-    x = cast(model.initial().sample(jax.random.key(0)), dtype)
+        raise _refusal(_ANGLES)
+    _check_continuous("initial", first := model.initial())
+    x = cast(first.sample(jax.random.key(0)), dtype)
+    _check_continuous("transition", later := model.transition(x, u))
     for name in ("transition", "emission"):
         if may_jump(lambda x, name=name: eqx.filter(getattr(model, name)(x, u), eqx.is_array), x):
             raise _refusal(
                 f"its {name} compares or rounds the state, so it may jump where no gradient can "
                 "see. If it is continuous, write it with jnp.maximum, jnp.abs or jax.nn.relu"
             )
-    sources = {"initial": model.initial(), "transition": model.transition(x, u)}
-    others = {name: source for name, source in sources.items() if not is_gaussian(source)}
-    for name, source in others.items():
-        if not has_density(lambda _, source=source: source, None):
-            raise _refusal(f"the bound needs a log_prob, which the distribution of {name} lacks")
-    return {name: _whole_entries(source, dtype) for name, source in others.items()}
+    sources = {"initial": first, "transition": later}
+    return {name: _faults(d, dtype) for name, d in sources.items() if not is_gaussian(d)}
 
 
 def check_suitable(model: StateSpaceModel, u: PyTree | None, precision: Precision) -> None:
     """Refuse a model whose bound would be wrong, or have a biased gradient. `u` is any input."""
-    for name, whole in precision.run(_inspect, model, u, precision.dtype).items():
-        if len(entries := np.flatnonzero(np.asarray(whole))):
+    for name, (whole, bounded) in precision.run(_inspect, model, u, precision.dtype).items():
+        if entries := np.flatnonzero(np.asarray(whole)).tolist():
             raise _refusal(
-                f"entries {entries.tolist()} of the states from {name} are discrete or constant, "
-                "and so cannot be reparameterised"
+                f"entries {entries} of the states from {name} are discrete or constant, and so "
+                "cannot be reparameterised"
+            )
+        if bounded:
+            raise _refusal(
+                f"the distribution of {name} has bounds, but no NumPyro `support` to say where. "
+                "Make the state its logarithm or logit"
             )

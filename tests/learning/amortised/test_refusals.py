@@ -1,0 +1,85 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import dynax as dx
+
+KEY, Y = jax.random.key(0), np.array([1.0, 2.0, 3.0])
+LEVEL = dx.LinearGaussian(F=1.0, H=1.0, Q=dx.positive(1.0), R=1.0, P0=1.0)
+OPTIONS = {"inference": dx.Amortised(), "optimizer": optax.adam(1e-2), "key": KEY}
+
+
+class Chain(dx.StateSpaceModel):
+    step: object = eqx.field(static=True)
+
+    def initial(self):
+        return dx.Normal(0.0, 1.0)
+
+    def transition(self, x, u):
+        return self.step(x)
+
+    def emission(self, x, u):
+        return dx.Normal(x, 1.0)
+
+
+class Simulator:
+    def __init__(self, x):
+        self.x = x
+
+    def sample(self, key):
+        return self.x + jax.random.uniform(key)
+
+
+class Jitter(Simulator):
+    def log_prob(self, value):
+        return jax.scipy.stats.uniform.logpdf(value, self.x)
+
+
+class Rounded(Jitter):
+    def sample(self, key):
+        return jnp.round(super().sample(key))
+
+
+def same(x, u):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (Chain(Rounded), "discrete or constant"),
+        (Chain(lambda x: dx.Categorical(jnp.array([0.5, 0.5]))), "draws discrete states"),
+        (Chain(Simulator), "needs a log_prob"),
+        (Chain(Jitter), "has bounds"),
+        (Chain(lambda x: dx.Normal(jnp.where(x > 0, 1.0, -1.0), 1.0)), "transition compares"),
+        (Chain(lambda x: dx.VonMises(x, 1.0)), "angles"),
+        (dx.NonlinearGaussian(f=same, h=same, Q=1, R=1, m0=0, P0=1, state_angles=[0]), "angles"),
+        (dx.LinearGaussian(F=1.0, H=1.0, Q=1.0, R=1.0, P0=dx.diffuse()), "P0 is diffuse"),
+    ],
+)
+def test_a_model_that_cannot_be_learned_is_told_why(model, reason):
+    with pytest.raises(dx.InputError, match=reason):
+        dx.fit(model, Y, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda: dx.fit(LEVEL, Y, **OPTIONS | {"optimizer": None}), "bound from Amortised"),
+        (lambda: dx.fit(LEVEL, Y, **OPTIONS | {"key": None}), "needs key="),
+        (lambda: dx.fit(LEVEL, Y, inference=dx.Amortised(), method=dx.EM()), "by gradients"),
+        (lambda: dx.fit_each(LEVEL, [Y, Y], **OPTIONS), "one network for all"),
+        (lambda: dx.smooth(LEVEL, Y, method=dx.Amortised(), key=KEY), "not been trained"),
+        (lambda: dx.filter(LEVEL, Y, method=dx.Amortised()), "reads the data backwards"),
+        (lambda: dx.forecast(LEVEL, Y, 2, method=dx.Amortised()), "reads the data backwards"),
+        (lambda: dx.log_likelihood(LEVEL, Y, method=dx.Amortised()), "only a lower bound"),
+        (lambda: dx.Amortised(0), "hidden_size"),
+        (lambda: dx.Amortised(training_paths=1.5), "training_paths"),
+    ],
+)
+def test_a_call_that_cannot_work_is_told_what_would(call, reason):
+    with pytest.raises(dx.InputError, match=reason):
+        call()
