@@ -1,5 +1,6 @@
 """A model to start a fit from, when only the number of states is known."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from dynax.core.parameters import covariance, free
 from dynax.core.sequences import Sequences, on_host
 from dynax.learning.subspace import Table, identify_matrices
 from dynax.models.linear_gaussian import LinearGaussian
+
+Standardised = tuple[list[Table], np.ndarray, np.ndarray]
 
 
 def _tables(data: Data) -> tuple[Table, Table]:
@@ -35,13 +38,20 @@ def _check_sensors(y: Table) -> None:
         )
 
 
-def _standardised(tables: tuple[Table, ...]) -> tuple[list[Table], np.ndarray, np.ndarray]:
+def _standardised(tables: tuple[Table, ...]) -> Standardised:
     """The tables in units of their common spread, and their means and spreads."""
     whole = np.vstack(tables)
     varies = np.nanmax(whole, axis=0) > np.nanmin(whole, axis=0)
     mean = np.where(varies, np.nanmean(whole, axis=0), whole[0])
     sd = np.where(varies, np.nanstd(whole, axis=0), 1)
     return [(table - mean) / sd for table in tables], mean, sd
+
+
+def standardised_series(series: Iterable[Data]) -> tuple[Standardised, Standardised]:
+    """The observations and the inputs of series on the host."""
+    ys, us = zip(*map(_tables, series), strict=True)
+    _check_sensors(np.vstack(ys))
+    return _standardised(ys), _standardised(us)
 
 
 def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False) -> LinearGaussian:
@@ -61,9 +71,7 @@ def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False)
         raise InputError("identify runs in NumPy, so it cannot be traced.")
     data = on_host(data)
     each = map(data.data, range(len(data))) if isinstance(data, Sequences) else [data]
-    ys, us = zip(*map(_tables, each), strict=True)
-    _check_sensors(np.vstack(ys))
-    (ys, y_mean, y_sd), (us, u_mean, u_sd) = _standardised(ys), _standardised(us)
+    (ys, y_mean, y_sd), (us, u_mean, u_sd) = standardised_series(each)
     found = identify_matrices(ys, us, states)
 
     B, D = found.B / u_sd, y_sd[:, None] * found.D / u_sd

@@ -20,6 +20,7 @@ from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.models.discrete.base import DiscreteModel
+from dynax.models.discrete.factorial import FactorialHMM
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.switching.base import SwitchingModel
 from dynax.models.switching.linear import SwitchingLinearGaussian
@@ -142,6 +143,7 @@ def simulate(_: None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, sta
     """States and observations, as many and of the same type as the rows of `data.y`."""
     steps, dtype = len(data.y), np.dtype(data.y.dtype)
     model = unwrapped(model, steps)
-    if isinstance(model, DiscreteModel):
+    # A factorial model draws chain by chain, and may have too many joint states to list.
+    if isinstance(model, DiscreteModel) and not isinstance(model, FactorialHMM):
         return simulate_regimes(model, data, start, key), None
     return simulation.simulate(model, steps, data.inputs, start, key, dtype), None

@@ -42,7 +42,7 @@ class Matrices(NamedTuple):
     """The states' variance in the direction in which it is largest."""
 
 
-def _bridged(y: Table) -> Table:
+def bridged(y: Table) -> Table:
     """`y` with straight lines across its gaps, and zeros for a sensor that never reads."""
     steps, filled = np.arange(len(y)), np.zeros_like(y)
     for sensor in np.flatnonzero(~np.isnan(y).all(axis=0)):
@@ -57,7 +57,7 @@ def _whitener(table: Table) -> Float[np.ndarray, "columns columns"]:
     return vectors / np.sqrt(values.clip(0) + _RIDGE * values.max(initial=1)) @ vectors.T
 
 
-def _regress(target: Table, regressors: Table) -> tuple[np.ndarray, Table]:
+def regress(target: Table, regressors: Table) -> tuple[np.ndarray, Table]:
     """The coefficients, with a row for each target, and the residuals."""
     coefficients = np.linalg.lstsq(regressors, target, rcond=math.sqrt(_RIDGE))[0]
     return coefficients.T, target - regressors @ coefficients
@@ -85,7 +85,7 @@ def _states(ys: list[Table], us: list[Table], count: int, size: int) -> Table:
     """The best `count` predictors of the future, less what future inputs explain."""
     (past_y, future), (past_u, future_u) = _past_and_future(ys, size), _past_and_future(us, size)
     past = np.hstack([past_y, past_u])
-    own_past, own_future = (_regress(table, future_u)[1] for table in (past, future))
+    own_past, own_future = (regress(table, future_u)[1] for table in (past, future))
     to_white = _whitener(own_past)
     correlations = to_white @ (own_past.T @ own_future) @ _whitener(own_future)
     weights = to_white @ np.linalg.svd(correlations, full_matrices=False)[0][:, :count]
@@ -93,14 +93,18 @@ def _states(ys: list[Table], us: list[Table], count: int, size: int) -> Table:
     return past @ (weights * np.where(weights.sum(axis=0) < 0, -1, 1))
 
 
-def _noise(residuals: Table) -> Float[np.ndarray, "columns columns"]:
-    cov = residuals.T @ residuals / len(residuals)
+def floored(cov: Float[np.ndarray, "columns columns"]) -> Float[np.ndarray, "columns columns"]:
+    """The covariance, with some noise in every direction."""
     return cov + np.diag(_LEAST_NOISE * cov.diagonal() + _RIDGE)
+
+
+def _noise(residuals: Table) -> Float[np.ndarray, "columns columns"]:
+    return floored(residuals.T @ residuals / len(residuals))
 
 
 def identify_matrices(ys: list[Table], us: list[Table], states: int) -> Matrices:
     """A model of `states` states, for series with gaps and their inputs."""
-    ys = [_bridged(y) for y in ys]
+    ys = [bridged(y) for y in ys]
     # Many sensors would swamp the regressions, and the states show in their main components.
     main = np.linalg.eigh(sum(y.T @ y for y in ys))[1][:, ::-1][:, : 2 * states]
     main = main if main.shape[1] < len(main) else np.eye(len(main))
@@ -112,8 +116,8 @@ def identify_matrices(ys: list[Table], us: list[Table], states: int) -> Matrices
     y, u = (np.vstack([table[size : len(table) - size + 1] for table in each]) for each in (ys, us))
     lasts = np.cumsum([len(table) - 2 * size + 1 for table in ys]) - 1
     before, known = np.delete(np.arange(len(x)), lasts), np.hstack([x, u])
-    moves, shocks = _regress(x[before + 1], known[before])
-    readings, innovations = _regress(y, known)
+    moves, shocks = regress(x[before + 1], known[before])
+    readings, innovations = regress(y, known)
 
     # These states predate their step's input, while a model's have felt it: they differ by B u.
     F, H = moves[:, :states], readings[:, :states]

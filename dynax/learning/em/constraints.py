@@ -71,7 +71,7 @@ def _free_rows(parameter: ArrayParameter, rows: int) -> Bool[np.ndarray, " rows"
     return free.reshape(rows, -1).any(axis=1) if free.ndim else np.ones(rows, bool)
 
 
-def _has_own_noise(cov: np.ndarray) -> Bool[np.ndarray, "..."]:
+def has_own_noise(cov: np.ndarray) -> Bool[np.ndarray, "..."]:
     """Which variables can move alone: no combination that is free of noise involves them."""
     if cov.ndim < 2:
         return cov > 0
@@ -138,7 +138,7 @@ class Constraints(NamedTuple):
         rows = np.array(self.start.known) if equation == START else np.arange(len(stuck))
         if noise.shape[:1] == stuck.shape:
             noise = noise[np.ix_(*[rows] * noise.ndim)]
-        stuck[rows] = ~_has_own_noise(noise)
+        stuck[rows] = ~has_own_noise(noise)
         return stuck
 
     def _check_equation(self, equation: Equation) -> None:

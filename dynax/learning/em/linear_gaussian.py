@@ -29,7 +29,7 @@ from dynax.models.starts import select
 from dynax.numerics.algebra import as_matrix, diagonal, indices
 
 
-def _labels(parameters: list[ArrayParameter], rows: int) -> list[Int[np.ndarray, "rows _"]]:
+def labels_of(parameters: list[ArrayParameter], rows: int) -> list[Int[np.ndarray, "rows _"]]:
     """A number for each learned coefficient, in the layout of the regression."""
     labels, count = [], 0
     for parameter in parameters:
@@ -40,7 +40,7 @@ def _labels(parameters: list[ArrayParameter], rows: int) -> list[Int[np.ndarray,
     return labels
 
 
-def _raw_noise(parameter: ArrayParameter, best: Noise) -> Array:
+def raw_noise(parameter: ArrayParameter, best: Noise) -> Array:
     """The stored numbers of the `best` covariance of the parameter's own structure."""
     fixed = parameter.fixed.array
     best = as_matrix(best) if fixed.ndim == 2 else diagonal(best) if best.ndim == 2 else best
@@ -74,12 +74,19 @@ class LinearGaussianFamily(Family):
     def _compact(self, name: str, noise: Any) -> Any:
         return diagonal(noise) if name in self.diagonal and noise.ndim == 2 else noise
 
-    def _statistics(self, equation: Equation, found: Expected, data: Data) -> Statistics:
-        steps, first, known = len(found.r), int(equation == TRANSITION), []
+    def known_regressors(self, equation: Equation, steps: int, data: Data) -> list[Array]:
+        """What the equation's learned offset and input matrix multiply, at its `steps` steps."""
+        known = []
         if equation.offset in self.learned:
-            known.append(jnp.ones((steps, 1), found.r.dtype))
+            known.append(jnp.ones((steps, 1), data.y.dtype))
         if equation.control in self.learned:
-            known.append(jnp.asarray(data.inputs, found.r.dtype).reshape(len(data.y), -1)[first:])
+            inputs = jnp.asarray(data.inputs, data.y.dtype).reshape(len(data.y), -1)
+            known.append(inputs[int(equation == TRANSITION) :])
+        return known
+
+    def _statistics(self, equation: Equation, found: Expected, data: Data) -> Statistics:
+        steps, first = len(found.r), int(equation == TRANSITION)
+        known = self.known_regressors(equation, steps, data)
         return Statistics.of(found, known, indices(steps) + first < data.end)
 
     def expect(
@@ -102,22 +109,23 @@ class LinearGaussianFamily(Family):
         """Sums about the means of all the series."""
         return {name: each.pooled() for name, each in statistics.items()}
 
-    def _noise(self, model: LinearGaussian, equation: Equation, like: Array) -> Noise:
+    def noise(self, model: LinearGaussian, equation: Equation, like: Array) -> Noise:
+        """The covariance of an equation's noise, which has the rows of `like`."""
         plain: Any = paramax.unwrap(model)
         noise = plain.prior(like.dtype).cov if equation == START else getattr(plain, equation.noise)
         noise = jnp.asarray(noise, like.dtype)
         return self._compact(equation.noise, noise if noise.ndim else jnp.full(len(like), noise))
 
-    def _raws(
+    def raws(
         self, model: LinearGaussian, equation: Equation, statistics: Statistics
     ) -> dict[str, Array]:
         """The new stored numbers of each field of one equation."""
-        noise, raws = self._noise(model, equation, statistics.r), {}
+        noise, raws = self.noise(model, equation, statistics.r), {}
         steps = Regression.of(statistics, noise)
         change = jnp.zeros_like(statistics.rz)
         if names := [name for name in equation if name in self.learned and name != equation.noise]:
             parameters = [quantity(model, name) for name in names]
-            labels = _labels(parameters, len(noise))
+            labels = labels_of(parameters, len(noise))
             change = steps.change(np.hstack(labels), noise)
             pieces = jnp.split(change, np.cumsum([own.shape[1] for own in labels[:-1]]), axis=1)
             for name, parameter, piece in zip(names, parameters, pieces, strict=True):
@@ -127,7 +135,7 @@ class LinearGaussianFamily(Family):
             best = best_noise(statistics, noise, steps, change)
             if equation == START:
                 best = best[select(self.known_states, best.ndim)]
-            raws[equation.noise] = _raw_noise(quantity(model, equation.noise), best)
+            raws[equation.noise] = raw_noise(quantity(model, equation.noise), best)
         return raws
 
     def maximise(self, model: LinearGaussian, statistics: dict[str, Statistics]) -> LinearGaussian:
@@ -135,7 +143,7 @@ class LinearGaussianFamily(Family):
         raws = {}
         for equation in EQUATIONS:
             if equation.noise in statistics:
-                raws |= self._raws(model, equation, statistics[equation.noise])
+                raws |= self.raws(model, equation, statistics[equation.noise])
         return eqx.tree_at(
             lambda m: [quantity(m, name).raw for name in raws], model, [*raws.values()]
         )

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from dynax.core.parameters.backend import matmul
+from dynax.core.parameters.backend import matmul, ratio
 from dynax.inference.gaussian.expectations import Expected
 from dynax.numerics.algebra import outer
 
@@ -34,14 +34,16 @@ class Statistics(NamedTuple):
 
     @classmethod
     def of(
-        cls, found: Expected, known: list[Float[Array, "steps _"]], real: Bool[Array, " steps"]
+        cls, found: Expected, known: list[Float[Array, "steps _"]], weights: Array
     ) -> "Statistics":
-        """Those of the `real` steps. The regressors are any states, and then the `known` ones."""
-        count = jnp.sum(real, dtype=found.r.dtype)
+        """Those of weighted steps. The regressors are any states, and then the `known` ones."""
+        weights = weights.astype(found.r.dtype)[:, None]
+        count = jnp.sum(weights)
 
         def centred(values: Array) -> tuple[Array, Array]:
-            mean = jnp.sum(jnp.where(real[:, None], values, 0), axis=0) / jnp.maximum(count, 1)
-            return mean, jnp.where(real[:, None], values - mean[None], 0)
+            values = jnp.where(weights > 0, values, 0)
+            mean = ratio(jnp.sum(weights * values, axis=0), count)
+            return mean, jnp.sqrt(weights) * (values - mean[None])
 
         z_mean, z = centred(jnp.hstack([found.r[:, :0] if found.x is None else found.x, *known]))
         r_mean, r = centred(found.r)
@@ -62,8 +64,7 @@ class Statistics(NamedTuple):
         """The statistics of all the steps of a stack of them."""
         count = self.steps.sum()
         z, r = (
-            jnp.sum(self.steps[:, None] * means, axis=0) / jnp.maximum(count, 1)
-            for means in (self.z, self.r)
+            ratio(jnp.sum(self.steps[:, None] * means, axis=0), count) for means in (self.z, self.r)
         )
         sums = jax.vmap(Statistics._sums_about, (0, None, None))(self, z, r)
         return Statistics(count, z, r, *jax.tree.map(lambda each: each.sum(axis=0), sums))
