@@ -21,11 +21,12 @@ from dynax.inference.method import Method
 from dynax.inference.particle.method import ParticleFilter
 from dynax.inference.resumed import Resumed, ResumedPasses
 from dynax.inference.stepper import check_inputs_are_read
+from dynax.inference.switching.particles.method import RBPF
 from dynax.models.base import StateSpaceModel
 
 _RESUMED: dict[type, type[Resumed]] = {
     Kalman: ResumedKalman,
-    **dict.fromkeys((EKF, UKF, GaussHermite, EnKF, ParticleFilter), ResumedPasses),
+    **dict.fromkeys((EKF, UKF, GaussHermite, EnKF, ParticleFilter, RBPF), ResumedPasses),
 }
 """Any other method is resumed by its steps, as its own passes might ignore a stored state."""
 

@@ -29,7 +29,7 @@ Outcome = tuple[Any, Evidence | None]
 """What `task(method, model, data, key, *options)` returns."""
 
 _CHOICES = {
-    SwitchingLinearGaussian: "dx.GPB(2), dx.IMM(), dx.GPB(1), dx.RBPF(particles) or dx.Variational()",
+    SwitchingLinearGaussian: "dx.GPB(2), dx.IMM(), dx.RBPF(particles) or dx.Variational()",
     SwitchingModel: "dx.IMM(dx.EKF()), dx.GPB(2, dx.UKF()) or dx.ParticleFilter(particles)",
     StateSpaceModel: "dx.ParticleFilter(particles), dx.EKF(), dx.UKF() or dx.EnKF(members)",
 }

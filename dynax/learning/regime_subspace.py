@@ -46,7 +46,7 @@ def _components(table: Table, count: int) -> Table:
 
 
 def _lagged(table: Table, places: np.ndarray, lags: range) -> Table:
-    """Earlier rows side by side. The first of a series, where `places` is 0, stands for any before."""
+    """Earlier rows side by side. A series' first, where `places` is 0, stands for any before it."""
     return np.hstack([table[np.arange(len(table)) - np.minimum(lag, places)] for lag in lags])
 
 

@@ -44,7 +44,7 @@ class Bounded:
     def log_likelihood(self) -> AnyArray:
         """There is none."""
         raise InputError(
-            "dx.Variational() finds only a lower bound on the log-likelihood: .lower_bound."
+            "This method finds only a lower bound on the log-likelihood: .lower_bound."
         )
 
 
