@@ -12,6 +12,10 @@ class InferenceError(ValueError):
     """Valid input on which a method breaks down. The message names the step."""
 
 
+class TruncationError(InferenceError):
+    """Visits longer than a semi-Markov model tracks could change the result."""
+
+
 @contextlib.contextmanager
 def naming_series(number: int) -> Iterator[None]:
     """Say, in any error raised inside, which of many series it is about."""

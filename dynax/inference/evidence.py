@@ -15,6 +15,9 @@ REFUSED = -1
 IMPOSSIBLE = -3
 """The `sound_steps` of a log-likelihood that is exactly -inf, where that is the answer."""
 
+TRUNCATED = -4
+"""The `sound_steps` of a pass on expanded states that stop too short to vouch for its answer."""
+
 UNSETTLED = -2
 """The `sound_steps` of an iterated smoother that has not converged."""
 

@@ -12,10 +12,10 @@ from jaxtyping import PyTree
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.checks import check_observations
 from dynax.core.data import Data
-from dynax.core.errors import InferenceError
+from dynax.core.errors import InferenceError, TruncationError
 from dynax.core.parameters import unwrap
 from dynax.core.precision import Precision
-from dynax.inference.evidence import IMPOSSIBLE, NOISELESS, REFUSED, UNSETTLED, Evidence
+from dynax.inference.evidence import IMPOSSIBLE, NOISELESS, REFUSED, TRUNCATED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import Parametric
@@ -79,6 +79,12 @@ def explain_failure(
         return warn_of_collapse(evidence, first_step)
     if evidence.sound_steps == IMPOSSIBLE:
         return None
+    if evidence.sound_steps == TRUNCATED:
+        raise TruncationError(
+            "Visits longer than max_dwell could change the result. Raise max_dwell (in a model "
+            "from dx.parametric it is 256 unless given), or leave it out to have it chosen. Or "
+            "pass geometric_tail=True, for the model whose visits stop ageing at max_dwell."
+        )
     if evidence.sound_steps == REFUSED:
         raise InferenceError(
             f"Kalman(parallel=True) cannot handle this model accurately in {data.y.dtype}: its "

@@ -18,13 +18,17 @@ from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.discrete import forecasting, logarithms, passes, paths
 from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.discrete.trellis import Trellis, pasts_of
+from dynax.inference.discrete.truncation import excess, vouched
 from dynax.inference.evidence import Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import take
+from dynax.numerics.chunking import where_rows
 from dynax.numerics.scan import fused_scan
 from dynax.numerics.semirings import LOG_SUM, finite_max, log_sum, safe_log
 from dynax.numerics.windows import row
+
+Outcome = tuple[Any, Evidence]
 
 
 def _discrete(model: StateSpaceModel) -> DiscreteModel:
@@ -60,7 +64,13 @@ class ForwardBackward(CheckedMethod):
             raise InputError(f"parallel must be True or False, not {self.parallel!r}.")
 
     def _init(self, model: StateSpaceModel, like: Array) -> Odds:
-        return Odds.first(*_at(model, jnp.int32(0), None, like), like.dtype)
+        model, u = _at(model, jnp.int32(0), None, like)
+        if model.is_truncated:
+            raise InputError(
+                "One step at a time, nothing can tell whether a visit has been too long to track. "
+                "Give the model a generous max_dwell with geometric_tail=True."
+            )
+        return Odds.first(model, u, like.dtype)
 
     def _predict(self, model: StateSpaceModel, state: Odds, u: PyTree | None) -> Odds:
         model, u = _at(model, state.step + 1, u, state.log_probs)
@@ -92,18 +102,36 @@ class ForwardBackward(CheckedMethod):
         """The model and the data, as the passes read them."""
         return Trellis.of(_discrete(model), data, self.first_state(model, data))
 
+    def _vouched(self, model: Any, trellis: Trellis, result: Any, found: Evidence) -> Outcome:
+        """A result of the whole posterior, which paths of no weight in the likelihood leave be."""
+
+        def doubt(generous: Trellis) -> Array:
+            return excess(passes.evidence(generous, self.parallel), found)
+
+        return vouched(model, trellis, doubt, result, found)
+
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
-        return passes.evidence(self.trellis(model, data), self.parallel)
+        trellis = self.trellis(model, data)
+        return self._vouched(model, trellis, None, passes.evidence(trellis, self.parallel))[1]
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         """Each regime's probability given the observations up to its step."""
-        return _posterior(model, *passes.filtered(self.trellis(model, data), self.parallel))
+        trellis = self.trellis(model, data)
+        probs, found = passes.filtered(trellis, self.parallel)
+
+        def doubt(generous: Trellis) -> Array:
+            others, more = passes.filtered(generous, self.parallel)
+            changes = where_rows(trellis.real, jnp.abs(others - probs), 0)
+            return jnp.maximum(excess(more, found), jnp.max(jnp.nan_to_num(changes)))
+
+        return vouched(model, trellis, doubt, *_posterior(model, probs, found))
 
     def smooth_from(self, model: StateSpaceModel, data: Data, state: Odds) -> tuple[Any, Evidence]:
         """Each regime's probability given all the observations."""
         trellis = Trellis.of(_discrete(model), data, state)
-        return _posterior(model, *passes.smoothed(trellis, self.parallel))
+        smoothed = _posterior(model, *passes.smoothed(trellis, self.parallel))
+        return self._vouched(model, trellis, *smoothed)
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Odds, Evidence]:
         """The odds one step past the data, whose inputs reach that far."""
@@ -118,26 +146,41 @@ class ForwardBackward(CheckedMethod):
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, and the regimes behind them."""
         first, predict = self.first_state(model, data), functools.partial(self.predict_next, model)
-        return forecasting.forecast(_discrete(model), data, steps, first, predict)
+        ahead, found = forecasting.forecast(_discrete(model), data, steps, first, predict)
+        if not _discrete(model).is_truncated:
+            return ahead, found
+        # A visit may outgrow the expanded states in the steps ahead, which are so many gaps.
+        y = jnp.pad(data.y, ((0, steps), (0, 0)), constant_values=jnp.nan)
+        trellis = self.trellis(model, Data(y, data.inputs, jnp.int32(data.end + steps)))
+        return self._vouched(model, trellis, ahead, passes.evidence(trellis, self.parallel))
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Int[Array, "count T"], Evidence]:
         """Draws of the path of regimes given all the observations."""
-        drawn, found = paths.sample_paths(self.trellis(model, data), key, count, self.parallel)
-        return jax.vmap(jax.vmap(lambda state: _discrete(model).regime(state)))(drawn), found
+        trellis = self.trellis(model, data)
+        drawn, found = paths.sample_paths(trellis, key, count, self.parallel)
+        regimes = jax.vmap(jax.vmap(lambda state: _discrete(model).regime(state)))(drawn)
+        return self._vouched(model, trellis, regimes, found)
 
     def viterbi(self, model: StateSpaceModel, data: Data) -> tuple[Int[Array, " T"], Evidence]:
         """The most probable path of regimes; -1 throughout if there is none."""
-        path, found = paths.best_path(self.trellis(model, data), self.parallel)
+        trellis = self.trellis(model, data)
+        path, found = paths.best_path(trellis, self.parallel)
+
+        def doubt(generous: Trellis) -> Array:
+            return excess(paths.best_path(generous, self.parallel)[1], found)
+
         regimes = jax.vmap(lambda state: _discrete(model).regime(state))(path)
-        return jnp.where(jnp.isfinite(found.log_likelihood), regimes, -1), found
+        regimes = jnp.where(jnp.isfinite(found.log_likelihood), regimes, -1)
+        return vouched(model, trellis, doubt, regimes, found)
 
     def pair_posteriors(
         self, model: StateSpaceModel, data: Data
     ) -> tuple[Float[Array, "T K K"], Evidence]:
         """For each step, the table of the regime before it and its own; zeros for the first."""
-        trellis = self.trellis(model, data).with_moves_per_step()
-        _, counts, found = passes.expectations(trellis, self.parallel)
+        trellis = self.trellis(model, data)
+        _, counts, found = passes.expectations(trellis.with_moves_per_step(), self.parallel)
         counts = jax.tree.map(lambda node: node.values, counts, is_leaf=is_per_step)
-        return jax.vmap(lambda own: _discrete(model).regime_pairs(own))(counts), found
+        pairs = jax.vmap(lambda own: _discrete(model).regime_pairs(own))(counts)
+        return self._vouched(model, trellis, pairs, found)

@@ -1,6 +1,7 @@
 """What the forward-backward algorithm needs to know of a model."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import jax
@@ -30,6 +31,14 @@ def check_size(size: int, reason: str, alternative: str) -> None:
             f"{reason} make {size:,} expanded states, but exact inference takes at most "
             f"{MOST_STATES:,}. {alternative}"
         )
+
+
+def with_fields(source: Any, cls: Any = None, /, **changed: Any) -> Any:
+    """A copy of a model with some fields changed, or as another class. No checks are run."""
+    made, given = object.__new__(cls or type(source)), vars(source) | changed
+    for field in dataclasses.fields(made):
+        object.__setattr__(made, field.name, given[field.name])
+    return made
 
 
 class DiscreteModel(StateSpaceModel):
@@ -77,6 +86,17 @@ class DiscreteModel(StateSpaceModel):
     def remembered(self, y: Float[Array, " m"], u: PyTree | None) -> Float[Array, " width"]:
         """One step's row of the `Past`."""
         return y
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the expanded states stop short, so that some paths have the wrong weight."""
+        return False
+
+    def overcounted(self, first: Array, moves: Any, steps: int) -> tuple[Array, Moves] | None:
+        """The first weights and the moves under which those paths have at least their true weight
+        and twice their present one. None if there is no such path of so many `steps`.
+        """
+        return None
 
     def regime_probs(self, probs: Float[Array, " S"]) -> Float[Array, "..."]:
         """The probabilities that users see, from those of the expanded states."""

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 _MOST_STEPS = 4000
 _TRIES = 24
-_ITERATIONS = 25
+_ITERATIONS = 15
 _ROUNDS = 3
 
 
@@ -79,9 +79,18 @@ def _transitions(labels: Int[np.ndarray, "M T"], states: int) -> Float[np.ndarra
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
-def separate(y: Float[np.ndarray, "T m"], chains: int, states: int) -> Separated:
+def from_first_states(means: Float[np.ndarray, "M K m"]) -> Float[np.ndarray, "M K m"]:
+    """Means with the same sums, in which state 0 adds nothing but in the first chain."""
+    shifts = -means[:, :1]
+    shifts[0] = means[1:, :1].sum(axis=0)
+    return means + shifts
+
+
+def separate(
+    y: Float[np.ndarray, "T m"], chains: int, states: int, random: np.random.Generator
+) -> Separated:
     """A start for a series with NaN for its gaps. It changes with the data's units, as it must."""
-    y, random = _without_gaps(y), np.random.default_rng(0)
+    y = _without_gaps(y)
     level = y.mean(axis=0)
     y, labels = y - level, np.zeros((chains, len(y)), int)
     means, rest = np.zeros((chains, states, len(level))), y
@@ -90,9 +99,8 @@ def separate(y: Float[np.ndarray, "T m"], chains: int, states: int) -> Separated
         labels[chain] = _best_clusters(own, labels[chain], random.choice(len(y), (_TRIES, states)))
         means = _effects(y, labels, states)
         rest = y - np.take_along_axis(means, labels[..., None], axis=1).sum(axis=0)
-    bases = means[:, :1]
-    means = means - bases
-    means[0] += level + bases.sum(axis=(0, 1))
+    means[0] += level
     # Hard labels fit too well. A wider noise lets the fit change its mind about them.
     spare = np.where(y.var(axis=0) > 0, y.var(axis=0), 1) / (100 * chains)
-    return Separated(_transitions(labels, states), means, rest.T @ rest / len(y) + np.diag(spare))
+    cov = rest.T @ rest / len(y) + np.diag(spare)
+    return Separated(_transitions(labels, states), from_first_states(means), cov)

@@ -1,0 +1,1 @@
+"""Approximate inference for factorial models, one chain at a time."""
