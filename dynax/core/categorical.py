@@ -12,6 +12,9 @@ from dynax.core.errors import InputError
 from dynax.core.probabilities import nan_unless_probs
 from dynax.numerics.semirings import safe_log
 
+_CHOSEN_AMONG = 32
+"""Up to this many outcomes, comparisons beat a look-up, which cannot be part of a fused loop."""
+
 
 class Categorical(Distribution):
     """Outcomes 0, 1, ... with the probabilities along the last axis of `probs`."""
@@ -54,8 +57,12 @@ class Categorical(Distribution):
     def log_prob(self, value: Any) -> Float[Array, " *entries"]:
         """The log-probability of each entry."""
         probs, _, value = self._aligned(value)
-        place = jnp.clip(value.astype(jnp.int32), 0, probs.shape[-1] - 1)
-        found = jnp.take_along_axis(safe_log(probs), place, -1, mode="clip")
+        place = jnp.clip(value, 0, probs.shape[-1] - 1).astype(jnp.int32)
+        if probs.shape[-1] > _CHOSEN_AMONG:
+            found = jnp.take_along_axis(safe_log(probs), place, -1, mode="clip")
+        else:
+            columns = jnp.split(safe_log(probs), probs.shape[-1], -1)
+            found = jax.lax.select_n(*jnp.broadcast_arrays(place, *columns))
         is_invalid = jnp.isnan(value) | jnp.isnan(found)
         return jnp.where(is_invalid, jnp.nan, jnp.where(place == value, found, -jnp.inf))[..., 0]
 

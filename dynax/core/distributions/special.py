@@ -1,4 +1,6 @@
-"""A ratio of gamma functions that stays accurate as a family nears its limit."""
+"""Gamma functions, in the forms that the families need."""
+
+import math
 
 import jax.numpy as jnp
 from jax import lax
@@ -11,6 +13,16 @@ _STIRLING_FROM = 20
 def _stirling_remainder(x: Float[Array, "..."]) -> Float[Array, "..."]:
     r = 1 / x
     return r * (1 / 12 - r * r * (1 / 360 - r * r * (1 / 1260 - r * r / 1680)))
+
+
+def log_factorial(count: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`lgamma(count + 1)` of whole numbers, at a fraction of the cost and fit for a fused loop."""
+    large = jnp.maximum(count, _STIRLING_FROM)
+    found = (large + 0.5) * jnp.log(large) - large + 0.5 * math.log(2 * math.pi)
+    found += _stirling_remainder(large)
+    for small in range(_STIRLING_FROM):
+        found = lax.select(count == small, lax.full_like(found, math.lgamma(small + 1)), found)
+    return found
 
 
 def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
