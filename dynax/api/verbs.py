@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax.api import tasks
+from dynax.api.ages import with_enough_ages
 from dynax.api.batching import Batching, Task, as_series, run_many
 from dynax.api.labelling import check_input_spacing, labelled_forecast
 from dynax.core.arrays import AnyArray, is_pandas, is_traced
@@ -46,14 +47,18 @@ def run_task(
     ahead: int = 0,
 ) -> tuple[Any, AnyArray]:
     """The task's result, by group if there are many series, and the log-likelihood."""
-    if isinstance(data, Sequences):
-        batching = Batching.of(model, data, mesh, ahead)
-        return run_many(task, batching, method, model, data, data.groups, key, *options)
-    result, found = Precision.of(data.y).run(task, method, model, data, key, *options)
-    if found is None:
-        return result, None
-    explain_failure(model, data, found)
-    return result, found.log_likelihood
+
+    def attempt(model: StateSpaceModel) -> tuple[Any, AnyArray]:
+        if isinstance(data, Sequences):
+            batching = Batching.of(model, data, mesh, ahead)
+            return run_many(task, batching, method, model, data, data.groups, key, *options)
+        result, found = Precision.of(data.y).run(task, method, model, data, key, *options)
+        if found is None:
+            return result, None
+        explain_failure(model, data, found)
+        return result, found.log_likelihood
+
+    return with_enough_ages(attempt, model, data, ahead)
 
 
 def _refuse_nan(

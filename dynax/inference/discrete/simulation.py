@@ -10,8 +10,10 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
+from dynax.inference.discrete.visits import draw_visits
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel, Past
+from dynax.models.discrete.hsmm import HSMM
 from dynax.numerics.algebra import first_largest, indices
 from dynax.numerics.scan import scan_values
 from dynax.numerics.semirings import MAX_SUM, safe_log
@@ -58,7 +60,7 @@ def simulate(model: DiscreteModel, data: Data, start: PyTree, key: PRNGKeyArray)
     frozen = jax.tree.map(
         lambda x: lax.stop_gradient(x) if isinstance(x, jax.Array) else x, (model, data)
     )
-    states, valid = _path(*frozen, path_key)
+    states, valid = (draw_visits if isinstance(model, HSMM) else _path)(*frozen, path_key)
 
     def emit(past: Any, row: Any) -> tuple[Any, Array]:
         state, valid, key, own = row
