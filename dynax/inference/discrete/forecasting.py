@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.data import Data
+from dynax.core.distributions.base import Distribution
+from dynax.core.distributions.moments import covariance_of, mean_of
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.results import Moments
@@ -24,13 +26,19 @@ from dynax.numerics.algebra import as_matrix, indices
 from dynax.numerics.semirings import SUM_PRODUCT
 
 
+def _moments(emitted: Any, dtype: Any) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
+    if isinstance(emitted, Distribution):  # Their variances may be infinite.
+        return mean_of(emitted).ravel().astype(dtype), covariance_of(emitted).astype(dtype)
+    mean, noise = moments(emitted, "emissions", dtype)
+    return mean, as_matrix(noise)
+
+
 def _mixture(
     model: DiscreteModel, probs: Float[Array, " S"], u: PyTree | None, past: Past | None
 ) -> RegimeForecast:
     def of_state(state: Array) -> tuple[Array, Array, Any]:
         emitted = model.emitted(state, u, past)
-        mean, noise = moments(emitted, "emissions", probs.dtype)
-        return mean, as_matrix(noise), if_arrays(emitted)
+        return *_moments(emitted, probs.dtype), if_arrays(emitted)
 
     means, covs, components = jax.vmap(of_state)(indices(model.size))
     circular = circular_entries(model.emitted(jnp.int32(0), u, past))

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.distributions import MultivariateNormal
+from dynax.core.distributions.repeated import repeated_log_prob
 from dynax.core.errors import InputError
-from dynax.core.masking import gaussian_log_density
 from dynax.core.moves import Matrix, Moves
 from dynax.models.discrete.base import DiscreteModel, Past, check_size
 from dynax.models.discrete.chain import check_chain, first_regime_probs, matrix_at
@@ -150,7 +150,7 @@ class Autoregression(DiscreteModel):
                 means = (effects[:, lag, :, None] + means[:, None]).reshape(regimes, -1, series)
 
         def density(mean: Array, variance: Array) -> Array:
-            return gaussian_log_density(_noise(mean, variance), y, ~jnp.isnan(y))
+            return repeated_log_prob(_noise(mean, variance), y)
 
         return jax.vmap(jax.vmap(density, (0, None)))(means, now.variance).ravel()
 

@@ -21,7 +21,7 @@ from dynax.core.parameters.bounded import Interval
 from dynax.core.parameters.moving import moved_to
 from dynax.models.ready.arguments import as_parameter, known_value, learned_entries
 from dynax.models.ready.inputs import Columns
-from dynax.models.ready.regression import _as_columns
+from dynax.models.ready.regression import as_columns
 
 _INVERSE_LINKS = {
     "identity": lambda x: x,
@@ -137,7 +137,7 @@ def with_covariates(
         link: "identity", "log", "logit" or "softmax". The default follows the wrapper.
         coefficients: Known numbers, or `dx.free(...)`. By default they are learned from 0.
     """
-    value, columns = as_parameter(value, "value", None), _as_columns(regressors, "with_covariates")
+    value, columns = as_parameter(value, "value", None), as_columns(regressors, "with_covariates")
     link, known = _choose_link(value, link), known_value(value)
     if known is None:
         raise InputError("with_covariates needs a concrete value, so call it outside jit and grad.")

@@ -133,7 +133,7 @@ def _log_densities(regression: Regression, shares: Shares, variance_switches: bo
 def sharpened(
     division: Division, regression: Regression, variance_switches: bool
 ) -> tuple[Division, Float[np.ndarray, " c"]]:
-    """The divisions after some rounds of EM, and their pairs' log-likelihoods but for a constant."""
+    """The divisions after some rounds of EM, and their pairs' log-likelihoods less a constant."""
     (shares, pairs), scores = division, np.zeros(len(division.shares))
     for _ in range(_ROUNDS):
         logs = _log_densities(regression, shares, variance_switches)

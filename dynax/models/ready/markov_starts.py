@@ -94,7 +94,8 @@ def _guesses(model: "MarkovSwitching", table: _Table, shares: Shares) -> dict[st
     if model.mean is not None and model.order:
         level = Regression(y, terms, model.regimes)
         # Steps that no division could place, such as the first, still serve as lags.
-        padded = np.where(shares.any(axis=1, keepdims=True), shares, shares.mean(-1, keepdims=True))
+        usual = (shares.sum(axis=-1, keepdims=True) + 1) / (shares.shape[-1] + model.regimes)
+        padded = np.where(shares.any(axis=1, keepdims=True), shares, usual)
         found, residuals = level.solve(padded)
         y = np.sum(residuals * padded[:, :, None], axis=1) / padded.sum(axis=1, keepdims=True)
         terms, y = {}, np.where(level.usable, y, np.nan)
@@ -140,11 +141,22 @@ def _divisions(
     return Division(*map(np.concatenate, zip((shares[best], pairs[best]), others, strict=True)))
 
 
+def _has_likelihood(y: Float[np.ndarray, "T m"], order: int) -> bool:
+    """Whether some observed step comes after `order` steps without a gap."""
+    gaps = np.append(0, np.cumsum(np.isnan(y).any(axis=1)))[:-1]
+    return bool(np.any((gaps[order:] == gaps[:-order]) & ~np.isnan(y[order:]).all(axis=1)))
+
+
 def starts(
     model: "MarkovSwitching", series: list[Data], restarts: int, random: np.random.Generator
 ) -> list[dict[str, np.ndarray]]:
     """Values that lead with the regimes: the likeliest to succeed, and `restarts` more."""
     table = _Table.of(model, series)
+    if model.order and not any(_has_likelihood(data.y, model.order) for data in series):
+        raise InputError(
+            f"y has nothing to fit: no observed step comes after {model.order} wholly observed "
+            "ones, as the lags need. Lower the order, or fill the gaps."
+        )
     shares, pairs = _divisions(model, table, 1 + restarts, random)
     # Pairs of steps understate how long regimes last.
     staying = np.append(0.2, random.uniform(0, 0.6, restarts))[:, None, None]

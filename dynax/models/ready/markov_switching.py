@@ -24,7 +24,7 @@ from dynax.models.quantities import Shape, as_quantity
 from dynax.models.ready import markov_starts
 from dynax.models.ready.arguments import as_parameter, whole_numbers
 from dynax.models.ready.inputs import Columns
-from dynax.models.ready.regression import _as_columns
+from dynax.models.ready.regression import as_columns
 from dynax.models.starts import Start, stationary
 
 _MAY_SWITCH = ("mean", "intercept", "ar", "variance")
@@ -97,6 +97,12 @@ class MarkovSwitching(ManyMaxima, Autoregression):
     def has_guesses(self) -> bool:
         """Whether some parameter was left to its default start."""
         return bool(self.to_guess)
+
+    @property
+    def default_restarts(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The starts are made for two regimes and a constant chain, and are rougher for more."""
+        is_simple = self.regimes <= 2 and not callable(self.transition_matrix)
+        return 1 if is_simple and self.is_interchangeable else ManyMaxima.default_restarts
 
     @property
     def is_interchangeable(self) -> bool:
@@ -224,7 +230,7 @@ def markov_switching(
             'The model has a mean or an intercept, not both. switching is "mean" by default.'
         )
     columns = {
-        name: None if given is None else _as_columns(given, name)
+        name: None if given is None else as_columns(given, name)
         for name, given in (("regressors", regressors), ("shared_regressors", shared_regressors))
     }
     rows, square = (series,) * (series > 1), (series, series) * (series > 1)
