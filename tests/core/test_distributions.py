@@ -13,6 +13,7 @@ DRAWS = 4000
 LINE = np.array([-30.0, -2.5, 0.0, 1e-9, 0.7, 3.0, 30.0, 200.0])
 COUNTS = np.array([-1.0, 0.0, 0.5, 1.0, 2.0, 7.0, 30.0, 120.0])
 ANGLES = np.array([-3.1, -2.0, -0.3, 0.0, 0.4, 1.0, 2.9, 3.1])
+TEN, FORTY = np.arange(10) / 45, stats.binom.pmf(np.arange(40), 39, 0.5)
 FAMILIES = {
     "normal": (dx.Normal(1, 2), stats.norm(1, 2), LINE),
     "gamma": (dx.Gamma(2.5, 2), stats.gamma(2.5, scale=0.5), LINE),
@@ -20,6 +21,8 @@ FAMILIES = {
     "t": (dx.StudentT(5, 0, 2), stats.t(5, 0, 2), LINE),
     "t near normal": (dx.StudentT(300, 0, 2), stats.t(300, 0, 2), LINE),
     "bernoulli": (dx.Bernoulli(0.3), stats.bernoulli(0.3), COUNTS),
+    "categorical": (dx.Categorical(TEN), stats.rv_discrete(values=(range(10), TEN)), COUNTS),
+    "many outcomes": (dx.Categorical(FORTY), stats.binom(39, 0.5), COUNTS),
     "poisson": (dx.Poisson(3), stats.poisson(3), COUNTS),
     "nbinom": (dx.NegativeBinomial(mean=6, concentration=2), stats.nbinom(2, 0.25), COUNTS),
     "nbinom wide": (dx.NegativeBinomial(mean=6, concentration=54), stats.nbinom(54, 0.9), COUNTS),
@@ -148,6 +151,15 @@ def test_a_mixture_of_scalars():
     np.testing.assert_allclose(described(mixture, LINE), [log_prob, *tails], rtol=1e-9)
     np.testing.assert_allclose(jax.jit(lambda d: (d.mean, d.variance))(mixture), [1.1, 5.89])
     assert_draws_follow(draws(mixture), tails[0], LINE)
+
+
+def test_a_mixture_of_directions_has_circular_moments():
+    mixture = dx.Mixture([0.3, 0.7], dx.VonMises([3.0, -2.5], [2.0, 5.0]))
+    angles = np.linspace(-np.pi, np.pi, 64, endpoint=False)
+    density = stats.vonmises.pdf(angles[:, None], [2, 5], [3, -2.5]) @ [0.3, 0.7]
+    resultant = 2 * np.pi * np.mean(density * np.exp(1j * angles))
+    found = jax.jit(lambda d: (d.mean, d.variance))(mixture)
+    np.testing.assert_allclose(found, [np.angle(resultant), 1 - abs(resultant)])
 
 
 def test_mixtures_and_products_are_marginalised():

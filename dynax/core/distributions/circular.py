@@ -86,6 +86,7 @@ class VonMises(Entrywise):
     concentration: Any = parameter()
 
     domains: ClassVar[dict[str, Domain]] = {"loc": REAL, "concentration": NOT_NEGATIVE}
+    is_circular: ClassVar[bool] = True
 
     @property
     def mean(self) -> Float[Array, "..."]:

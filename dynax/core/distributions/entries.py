@@ -39,3 +39,12 @@ def whole_entries(distribution: Any) -> Bool[np.ndarray, "..."]:
     if not jnp.issubdtype(like.dtype, jnp.floating):
         return np.ones(like.shape, bool)
     return np.broadcast_to(getattr(distribution, "is_discrete", False), like.shape)
+
+
+def circular_entries(distribution: Any) -> Bool[np.ndarray, " m"]:
+    """Which entries are directions, whose mean and variance are circular: see `is_circular`."""
+    distribution = simplest(distribution)
+    shape = draw_like(distribution).shape if hasattr(distribution, "sample") else ()
+    # NumPyro marks a direction by its support.
+    is_foreign = type(getattr(distribution, "support", None)).__name__ == "_Circular"
+    return np.broadcast_to(getattr(distribution, "is_circular", is_foreign), shape).ravel()

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Distribution, as_floats
 from dynax.core.distributions.domains import Axes
-from dynax.core.distributions.entries import entry_cdf, entry_sf, whole_entries
+from dynax.core.distributions.entries import circular_entries, entry_cdf, entry_sf, whole_entries
 from dynax.core.distributions.moments import covariance_of, mean_of, variance_of
 from dynax.core.distributions.stacks import check_any, draw_like
 from dynax.core.errors import InputError
@@ -51,6 +51,11 @@ class Independent(Distribution):
     def is_discrete(self) -> Bool[np.ndarray, " m"]:
         """Which entries are whole numbers."""
         return np.concatenate([whole_entries(part).ravel() for part in self.parts])
+
+    @property
+    def is_circular(self) -> Bool[np.ndarray, " m"]:
+        """Which entries are directions."""
+        return np.concatenate([circular_entries(part) for part in self.parts])
 
     @property
     def mean(self) -> Float[Array, " m"]:

@@ -16,12 +16,12 @@ from dynax.core.distributions.base import (
     parameter,
 )
 from dynax.core.distributions.domains import SIMPLEX, Axes, Domain
-from dynax.core.distributions.entries import entry_cdf, entry_sf, whole_entries
-from dynax.core.distributions.moments import covariance_of, mean_of
+from dynax.core.distributions.entries import circular_entries, entry_cdf, entry_sf, whole_entries
+from dynax.core.distributions.moments import average, covariance_of, mean_of, pooled_moments
 from dynax.core.distributions.stacks import check_any, check_stack, draw_like, member
 from dynax.core.errors import InputError
 from dynax.core.masking import masked_log_prob
-from dynax.numerics.algebra import indices
+from dynax.numerics.algebra import diagonal, indices
 from dynax.numerics.semirings import safe_log
 
 
@@ -49,35 +49,34 @@ class Mixture(Distribution):
         weights, components = self.parts()
         return jax.vmap(lambda c: function(member(components, c)))(indices(len(weights)))
 
-    def _average(self, values: Float[Array, "C ..."]) -> Float[Array, "..."]:
-        weights = self.parts()[0].reshape(-1, *(1,) * (values.ndim - 1))
-        return jnp.sum(weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values), 0)
-
     @property
     def is_discrete(self) -> Bool[np.ndarray, "..."]:
         """Which entries are whole numbers."""
         return whole_entries(member(self.parts()[1], 0))
 
     @property
+    def is_circular(self) -> Bool[np.ndarray, "..."]:
+        """Which entries are directions."""
+        return circular_entries(member(self.parts()[1], 0)).reshape(draw_like(self).shape)
+
+    def _moments(self) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
+        means, covs = self.each(lambda one: (mean_of(one).ravel(), covariance_of(one)))
+        return pooled_moments(self.parts()[0], means, covs, self.is_circular.ravel())
+
+    @property
     def mean(self) -> Float[Array, "..."]:
         """The mean of each entry."""
-        return self._average(self.each(mean_of))
+        return self._moments()[0].reshape(draw_like(self).shape)
 
     @property
     def variance(self) -> Float[Array, "..."]:
         """The variance of each entry."""
-        mean = self.mean
-        return self._average(self.each(lambda one: one.variance + (mean_of(one) - mean) ** 2))
+        return diagonal(self._moments()[1]).reshape(draw_like(self).shape)
 
     @property
     def covariance_matrix(self) -> Float[Array, "m m"]:
         """The covariance of the flattened entries, which sharing a component correlates."""
-        mean = self.mean
-
-        def about_mean(component: Any) -> Float[Array, "m m"]:
-            return covariance_of(component) + jnp.outer(*[mean_of(component) - mean] * 2)
-
-        return self._average(self.each(about_mean))
+        return self._moments()[1]
 
     def sample(self, key: PRNGKeyArray) -> Float[Array, "..."]:
         """One draw."""
@@ -102,11 +101,11 @@ class Mixture(Distribution):
 
     def cdf(self, value: Any) -> Float[Array, "..."]:
         """The probability that each entry, taken alone, is at most `value`."""
-        return self._average(self.each(lambda component: entry_cdf(component, value)))
+        return average(self.parts()[0], self.each(lambda one: entry_cdf(one, value)))
 
     def sf(self, value: Any) -> Float[Array, "..."]:
         """The probability that each entry, taken alone, is above `value`."""
-        return self._average(self.each(lambda component: entry_sf(component, value)))
+        return average(self.parts()[0], self.each(lambda one: entry_sf(one, value)))
 
     def check_values(self, name: str = "", axes: Axes = ()) -> None:
         """Raise an `InputError` for a concrete parameter that is invalid."""

@@ -76,7 +76,7 @@ class Member(eqx.Module):
         """What the stack has of the optional methods and properties."""
         if name in ("mean", "variance", "covariance_matrix"):
             return _row(getattr(self.stack, name), self.index)
-        if name in ("support", "is_discrete", "event_shape"):
+        if name in ("support", "is_discrete", "is_circular", "event_shape"):
             return getattr(self.stack, name)
         if name in ("cdf", "sf") and hasattr(self.stack, name):
             return lambda value: self._at(name, value)
