@@ -29,7 +29,7 @@ from dynax.inference.gaussian.nonlinear.steps import triangular
 from dynax.inference.looping import Setting, over_time, run_steps, with_next
 from dynax.inference.switching import mixtures
 from dynax.inference.switching.mixtures import collapse, conditionals, each, normalised
-from dynax.inference.switching.results import SwitchingPosterior
+from dynax.inference.switching.results import SwitchingMoments, SwitchingPosterior
 from dynax.inference.switching.smoothing.backward import run_backward
 from dynax.inference.switching.smoothing.kim import Kim
 from dynax.inference.switching.smoothing.two_filter import PlainTwoFilter, TwoFilter
@@ -156,6 +156,7 @@ class Collapsing(CheckedMethod):
         else:
             values = jax.tree.map(lax.stop_gradient, run_backward(TwoFilter(angles), *given))
             found = pin(values, run_backward(PlainTwoFilter(angles), *given))
+        evidence = _failing_with(found, evidence)
         return SwitchingPosterior.of(found, evidence), evidence
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
@@ -171,6 +172,17 @@ class Collapsing(CheckedMethod):
 
         rows = indices(steps), with_next(varying, data.end, steps)
         return fused_scan(step, state, rows)[1], evidence
+
+
+def _failing_with(smoothed: SwitchingMoments, evidence: Evidence) -> Evidence:
+    """The filter's evidence, failing at the step where the pass back did if it did."""
+    steps = indices(len(smoothed.cov))
+    last = jnp.max(jnp.where(jnp.all(lax.is_finite(smoothed.cov), axis=(1, 2)), -1, steps))
+    failed = (last >= 0) & lax.is_finite(evidence.log_likelihood)
+    return Evidence(
+        jnp.where(failed, jnp.nan, evidence.log_likelihood),
+        jnp.where(failed, last, evidence.sound_steps),
+    )
 
 
 def _as_table(log_probs: Float[Array, " K"], beliefs: Belief) -> tuple[Array, Belief]:

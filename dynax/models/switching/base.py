@@ -77,7 +77,7 @@ def check_proper(regime: StateSpaceModel) -> None:
     if isinstance(regime, LinearGaussian) and regime.start_partition().diffuse:
         raise InputError(
             "P0 is diffuse, under which the regimes have no probabilities. Give the first state "
-            "a covariance, however large, or dx.stationary()."
+            "a covariance, however large: as P0, or by a ready-made model's with_start."
         )
 
 

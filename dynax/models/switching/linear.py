@@ -122,7 +122,8 @@ class SwitchingLinearGaussian(SwitchingModel):
                 switching.append(name)
                 if shape:
                     counts[name], shape = shape[0], shape[1:]
-            if states is None and shape is not None and (shape or name != "m0"):
+            tells_states = name in ("F", "H") or (shape and name in ("m0", "Q", "P0"))
+            if states is None and shape is not None and tells_states:
                 states = shape[-1] if shape else 1
             if name == "H" and shape is not None:
                 sensors = shape[0] if len(shape) == 2 else 1
