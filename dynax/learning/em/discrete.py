@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.data import Data
 from dynax.core.parameters.moving import from_counts, takes_counts
-from dynax.core.time_variation import per_step_shapes
 from dynax.inference.discrete import passes
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.discrete.trellis import Trellis
@@ -28,7 +27,7 @@ from dynax.learning.em.weighted import Weighted, unless_slight
 from dynax.learning.layout import named_arrays
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.discrete.hmm import HMM
-from dynax.models.discrete.members import Members, with_field
+from dynax.models.discrete.members import Members, varies, with_field
 from dynax.models.starts import Start
 
 
@@ -40,6 +39,7 @@ class Uses(NamedTuple):
 
 
 def expected_log(uses: Array, probs: Array) -> Float[Array, ""]:
+    """The sum of the log-probabilities, each as often as it is used."""
     # Multiplying by 0 keeps the NaN of invalid probabilities, which must not pass for a gain.
     return jnp.sum(uses * jnp.log(jnp.where(uses == 0, 1 + 0 * probs, probs)))
 
@@ -66,7 +66,7 @@ def _with_chain(model: HMM, total: Total) -> HMM:
 
 
 def _with_emissions(model: HMM, total: Total) -> HMM:
-    if any(per_step_shapes(model.emissions)):
+    if varies(model.emissions):
         return model
 
     def over_series(function: Callable[[Array, Array], PyTree]) -> PyTree:

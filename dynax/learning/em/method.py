@@ -10,6 +10,7 @@ from dynax.learning.em.factorial import FactorialFamily, VariationalFactorialFam
 from dynax.learning.em.family import Family, refusal
 from dynax.learning.em.linear_gaussian import LinearGaussianFamily
 from dynax.learning.em.semi_markov import SemiMarkovFamily
+from dynax.learning.em.switching import SwitchingFamily
 from dynax.learning.layout import outline
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
@@ -17,9 +18,11 @@ from dynax.models.discrete.factorial import FactorialHMM
 from dynax.models.discrete.hsmm import HSMM
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.parametric import Parametric
+from dynax.models.switching.linear import SwitchingLinearGaussian
 
 _FAMILIES: list[tuple[type, type, type[Family]]] = [
     (LinearGaussian, object, LinearGaussianFamily),
+    (SwitchingLinearGaussian, object, SwitchingFamily),
     (FactorialHMM, Variational, VariationalFactorialFamily),
     (FactorialHMM, object, FactorialFamily),
     (HSMM, object, SemiMarkovFamily),

@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import paramax
@@ -16,11 +17,22 @@ from dynax.core.arrays import AnyArray
 from dynax.core.distributions.independent import Independent
 from dynax.core.distributions.stacks import draw_like, member
 from dynax.core.parameters.backend import namespace, ratio
+from dynax.core.time_variation import is_per_step
+from dynax.models.discrete.hmm import is_function
 
 
 def shape_of(parameter: Any) -> tuple[int, ...]:
     """The shape of a number, an array or a wrapper."""
     return getattr(parameter, "shape", ())
+
+
+def varies(tree: Any) -> bool:
+    """Whether any part is given per step, or is a function of the input."""
+
+    def is_varying(node: Any) -> bool:
+        return is_per_step(node) or is_function(node)
+
+    return any(map(is_varying, jax.tree.leaves(tree, is_leaf=is_varying)))
 
 
 def with_field(module: Any, name: str, value: Any) -> Any:

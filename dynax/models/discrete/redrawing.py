@@ -16,13 +16,12 @@ from dynax.core.errors import InputError
 from dynax.core.parameters.base import ArrayParameter
 from dynax.core.parameters.bounded import Simplex
 from dynax.core.parameters.moving import from_counts, with_raw
-from dynax.core.time_variation import per_step_shapes
 from dynax.models.discrete import clustering, relabelling, spectral
 from dynax.models.discrete.clustering import Rows, Weights
-from dynax.models.discrete.hmm import HMM, is_function
+from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.discrete.matching import Sample, features, matched
-from dynax.models.discrete.members import Members, with_field
+from dynax.models.discrete.members import Members, varies, with_field
 from dynax.models.starts import Start
 
 Random = np.random.Generator | None
@@ -49,16 +48,11 @@ def _never_returns(matrix: Any) -> bool:
     return not np.tril(values, -1).any()
 
 
-def _is_constant(model: HMM) -> bool:
-    functions = is_function(model.emissions) or callable(model.transition_matrix)
-    return not functions and not any(per_step_shapes(model))
-
-
 def _renumbered(model: HMM, order: Callable[[HMM], relabelling.Order]) -> HMM:
     """The model in that order, unless its masks, bounds or priors tell the states apart."""
     opaque = jax.tree.leaves(model, is_leaf=lambda node: hasattr(node, "unwrap"))
     arrays = ArrayParameter | np.ndarray | np.generic | float
-    if not _is_constant(model) or not all(isinstance(node, arrays) for node in opaque):
+    if varies(model) or not all(isinstance(node, arrays) for node in opaque):
         return model
     other = relabelling.renumbered(model, order(model))
     return other if relabelling.same_structure(model, other) else model
@@ -66,12 +60,13 @@ def _renumbered(model: HMM, order: Callable[[HMM], relabelling.Order]) -> HMM:
 
 @dataclasses.dataclass(frozen=True)
 class Redrawn(ManyMaxima):
-    """Restarts for a user's `model`, which is the first start, and whose states keep their roles."""
+    """Restarts for a user's `model`: it is the first start, and its states keep their roles."""
 
     model: HMM
 
     def _features(self, series: list[Data]) -> Rows:
-        return features(self.model.emissions, observed(series), Members((self.model.size,)))
+        emissions, y = self.model.emissions, observed(series)
+        return y if varies(emissions) else features(emissions, y, Members((self.model.size,)))
 
     def _weights(self, series: list[Data], random: Random) -> Weights:
         states = self.model.size
@@ -91,6 +86,8 @@ class Redrawn(ManyMaxima):
         return model
 
     def _with_emissions(self, model: HMM, y: Rows, weights: Weights, random: Random) -> HMM:
+        if varies(model.emissions):
+            return model
         sample = Sample(y, weights, Members((model.size,)))
         return with_field(model, "emissions", matched(model.emissions, sample, random))
 
