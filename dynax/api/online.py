@@ -31,6 +31,7 @@ from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
 from dynax.inference.particle.cloud import Particles
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import named_inputs
 
 
@@ -47,6 +48,10 @@ _choose = eqx.filter_jit(tasks.choose)
 
 def _covariance(state: Any) -> Any:
     return state.cov
+
+
+def _regime_probs(model: StateSpaceModel, state: Any) -> Any:
+    return model.regime_probs(state.probs) if isinstance(model, DiscreteModel) else state.probs
 
 
 @functools.cache
@@ -209,6 +214,14 @@ class Online(Summaries):
         mark = self._latest()
         state = self._engine.state(mark)
         return state.cov if type(state) is KalmanState else self._precision.run(_covariance, state)
+
+    @property
+    def probs(self) -> Float[np.ndarray, " K"]:
+        """The latest regime's probabilities, for a model that has regimes."""
+        state = self._engine.state(self._latest())
+        if not hasattr(type(state), "probs"):
+            raise InputError(f"{type(self._method).__name__} tracks no regimes. Use .mean.")
+        return self._precision.run(_regime_probs, self._model, state)
 
     def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
         """The ends of each entry's central interval: for particles, their own quantiles."""

@@ -12,6 +12,8 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.time_variation import PerStep, at_step, is_per_step
+from dynax.inference.discrete.method import ForwardBackward
+from dynax.inference.discrete.odds import Odds
 from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.kalman import Kalman
@@ -21,12 +23,14 @@ from dynax.inference.method import Method
 from dynax.inference.particle.method import ParticleFilter
 from dynax.inference.resumed import Resumed, ResumedPasses
 from dynax.inference.stepper import check_inputs_are_read
+from dynax.inference.switching.collapsing import GPB, IMM
 from dynax.inference.switching.particles.method import RBPF
 from dynax.models.base import StateSpaceModel
 
 _RESUMED: dict[type, type[Resumed]] = {
     Kalman: ResumedKalman,
-    **dict.fromkeys((EKF, UKF, GaussHermite, EnKF, ParticleFilter, RBPF), ResumedPasses),
+    **dict.fromkeys((EKF, UKF, GaussHermite, EnKF, ParticleFilter), ResumedPasses),
+    **dict.fromkeys((ForwardBackward, GPB, IMM, RBPF), ResumedPasses),
 }
 """Any other method is resumed by its steps, as its own passes might ignore a stored state."""
 
@@ -34,11 +38,12 @@ _RESUMED: dict[type, type[Resumed]] = {
 def resume(state: Any, method: Method | None = None) -> Method:
     """A `method=` for data whose first row comes one step after the filtered `state`.
 
-    `method` is the one that made the state, by default `Kalman()`. With a `state` of None,
+    `method` is the one that made the state, by default the exact one. With a `state` of None,
     as `Online` has before any data, the model starts afresh. Inputs and `per_step` quantities
     cover the new rows only, and their first entries drive the transition out of `state`.
     """
-    method = Kalman() if method is None else method
+    if method is None:
+        method = ForwardBackward() if isinstance(state, Odds) else Kalman()
     if not isinstance(method, Method) or isinstance(method, Resumed):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
     if state is None:

@@ -91,7 +91,7 @@ def named_inputs(model: Any, inputs: Any) -> Any:
     """
     each = inputs if type(inputs) is list else [inputs]
     are_frames = bool(each) and all(hasattr(frame, "columns") for frame in each)
-    if not (are_frames and isinstance(model, Parametric) and (names := model.input_names())):
+    if not (are_frames and (names := getattr(model, "input_names", tuple)())):
         return inputs
     for frame in each:
         if missing := [name for name in names if name not in frame.columns]:

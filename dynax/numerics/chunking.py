@@ -23,13 +23,33 @@ seen, and must leave the carry as it is.
 """
 
 
+def _division(length: int, width: int) -> tuple[int, int]:
+    """The number of chunks, and the rows in each."""
+    count = math.ceil(length / max(_ENTRIES // width, 64))
+    return count, math.ceil(length / count)
+
+
+def map_in_chunks(function: Callable[[PyTree], Array], rows: PyTree, width: int) -> Array:
+    """`vmap(function)(rows)`, whose gradient too holds one chunk's work at a time."""
+    length, of_chunk = len(jax.tree.leaves(rows)[0]), jax.vmap(lambda row: function(row))
+    count, size = _division(length, width)
+    if count == 1:
+        return of_chunk(rows)
+
+    def cut(x: Array) -> Array:
+        filler = lax.broadcast(x[-1], (count * size - length,))
+        return jnp.concatenate([x, filler]).reshape(count, size, *x.shape[1:])
+
+    found = lax.map(jax.checkpoint(of_chunk), jax.tree.map(cut, rows))  # pyright: ignore
+    return found.reshape(count * size, *found.shape[2:])[:length]
+
+
 def in_chunks(
     visit: Visit, carry: PyTree, rows: PyTree, table: PyTree, width: int, *, reverse: bool = False
 ) -> tuple[Any, PyTree]:
     """The last carry, and `table` rewritten in place. A row takes `width` numbers to work on."""
     length = len(jax.tree.leaves(rows)[0])
-    count = math.ceil(length / max(_ENTRIES // width, 64))
-    size = math.ceil(length / count)
+    count, size = _division(length, width)
     if count == 1:
         return visit(carry, jnp.ones(length, bool), rows, table)
 

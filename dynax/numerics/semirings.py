@@ -5,6 +5,7 @@ One piece of code, written with a semiring's `times` and `sum`, multiplies proba
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -12,6 +13,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from dynax.numerics.algebra import dot
+
+_UNROLLED = 128
+"""XLA does not vectorise a maximum over rows, so up to this many are taken one by one."""
 
 
 def safe_log(probs: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -31,6 +35,11 @@ def log_sum(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
     return safe_log(jnp.sum(jnp.exp(x - shift), axis)) + jnp.squeeze(shift, axis)
 
 
+def _larger(a: Array, b: Array) -> Array:
+    """`maximum`, several times faster for not having to pass on a lone NaN."""
+    return lax.select(a > b, a, b)
+
+
 @dataclasses.dataclass(frozen=True)
 class Semiring:
     """How weights are held, multiplied along a path and summed over paths."""
@@ -44,7 +53,7 @@ class Semiring:
 
     def plus(self, a: Array, b: Array) -> Array:
         """The sum of two arrays of one shape."""
-        return self.sum(jnp.stack([a, b]), 0)
+        return a + b if self is SUM_PRODUCT else self.sum(jnp.stack([a, b]), 0)
 
     def dot(self, x: Float[Array, "..."], matrix: Float[Array, "i j"], axis: int = 0) -> Array:
         """`x` with one axis summed against the rows of `matrix`, whose columns take its place."""
@@ -52,7 +61,11 @@ class Semiring:
             return dot(x, matrix)
         axis %= x.ndim
         spread = matrix.reshape((1,) * axis + matrix.shape + (1,) * (x.ndim - axis - 1))
-        return self.sum(self.times(jnp.expand_dims(x, axis + 1), spread), axis)
+        x = jnp.expand_dims(x, axis + 1)
+        if self is MAX_SUM and len(matrix) <= _UNROLLED:
+            rows = zip(jnp.unstack(x, axis=axis), jnp.unstack(spread, axis=axis), strict=True)
+            return functools.reduce(_larger, (a + b for a, b in rows))
+        return self.sum(self.times(x, spread), axis)
 
 
 SUM_PRODUCT = Semiring(0.0, 1.0, lambda probs: probs, jnp.multiply, jnp.sum)

@@ -51,11 +51,11 @@ def window(tree: PyTree, origin: Int[Array, ""] | int, size: int) -> PyTree:
     )
 
 
-def with_window(tree: PyTree, origin: Int[Array, ""], new: PyTree) -> PyTree:
+def with_window(tree: PyTree, origin: Int[Array, ""], new: PyTree, axis: int = 0) -> PyTree:
     """`tree` with the rows from `origin` on replaced."""
     return jax.tree.map(
         lambda leaf, rows: lax.dynamic_update_slice_in_dim(
-            leaf, rows, origin, 0, allow_negative_indices=False
+            leaf, rows, origin, axis, allow_negative_indices=False
         ),
         tree,
         new,

@@ -10,15 +10,41 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dynax.core.distributions import MultivariateNormal, Normal, Poisson
+from dynax.core.categorical import Categorical
+from dynax.core.distributions import (
+    Bernoulli,
+    Gamma,
+    MultivariateNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    SplineDensity,
+    StudentT,
+    VonMises,
+)
+from dynax.core.distributions.independent import Independent
+from dynax.core.distributions.mixture import Mixture
 from dynax.core.parameters.free import FreeTree, free
+from dynax.core.regimes import RegimePosterior, Regimes
 from dynax.core.results import Forecast, Moments, Posterior
 from dynax.core.time_variation import PerStep
+from dynax.inference.discrete.mixtures import RegimeForecast
+from dynax.inference.discrete.odds import Odds
 from dynax.inference.ensemble.ensemble import Ensemble
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.kalman import KalmanState
 from dynax.inference.gaussian.spread import Spread
 from dynax.inference.particle.cloud import Parents, Particles
+from dynax.inference.switching.results import SwitchingMoments, SwitchingPosterior
+from dynax.inference.switching.state import SwitchingState
+from dynax.learning.amortised.method import Amortised
+from dynax.learning.amortised.network import Layers, PosteriorNetwork
+from dynax.learning.amortised.parts import Dense, Units
+from dynax.models.discrete.autoregressive_hmm import AutoregressiveHMM
+from dynax.models.discrete.covariates import WithCovariates
+from dynax.models.discrete.factorial import FactorialHMM
+from dynax.models.discrete.hmm import HMM
+from dynax.models.discrete.hsmm import HSMM
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.nonlinear_gaussian import NonlinearGaussian
 from dynax.models.parametric import Parametric
@@ -26,6 +52,7 @@ from dynax.models.ready.arima import Arima
 from dynax.models.ready.continuous import LinearSDE
 from dynax.models.ready.factors import DynamicFactors
 from dynax.models.ready.inputs import Columns
+from dynax.models.ready.markov_switching import MarkovSwitching
 from dynax.models.ready.motion import Motion
 from dynax.models.ready.regression import ParameterRegression, StateRegression
 from dynax.models.ready.seasonal import DummySeasonal, TrigonometricSeasonal
@@ -33,6 +60,13 @@ from dynax.models.ready.structural import Cycle, Level, Noise, Trend
 from dynax.models.ready.sums import Sum
 from dynax.models.ready.volatility import StochasticVolatility
 from dynax.models.starts import Start
+from dynax.models.switching.general import Switching
+from dynax.models.switching.linear import SwitchingLinearGaussian
+from dynax.nn.deep_markov import DeepMarkov, NeuralNormal
+from dynax.nn.mamba import Mamba
+from dynax.nn.s4d import S4D
+from dynax.nn.stack import Block, Stack
+from dynax.nn.weights import Affine
 
 Fields = dict[str, Any]
 
@@ -114,6 +148,7 @@ TYPES: dict[str, Codec] = {
     "Ensemble": by_fields(Ensemble),
     "Particles": by_fields(Particles),
     "parents": Codec(Parents, Parents._asdict, Parents),
+    "Odds": Codec(Odds, Odds._asdict, Odds),
     "Normal": by_fields(Normal),
     "MultivariateNormal": by_fields(MultivariateNormal),
     "Poisson": by_fields(Poisson),
@@ -135,6 +170,41 @@ TYPES: dict[str, Codec] = {
     "dynamic_factors": by_fields(DynamicFactors),
     "motion": by_fields(Motion),
     "linear_sde": by_fields(LinearSDE),
+    "AutoregressiveHMM": by_fields(AutoregressiveHMM),
+    "MarkovSwitching": by_fields(MarkovSwitching),
+    "WithCovariates": by_fields(WithCovariates),
+    "RegimeForecast": by_fields(RegimeForecast),
+    "HSMM": by_fields(HSMM),
+    "FactorialHMM": by_fields(FactorialHMM),
+    "Bernoulli": by_fields(Bernoulli),
+    "Gamma": by_fields(Gamma),
+    "StudentT": by_fields(StudentT),
+    "VonMises": by_fields(VonMises),
+    "NegativeBinomial": by_fields(NegativeBinomial),
+    "SplineDensity": by_fields(SplineDensity),
+    "Mixture": by_fields(Mixture),
+    "Independent": by_fields(Independent),
+    "Categorical": by_fields(Categorical),
+    "SwitchingLinearGaussian": by_fields(SwitchingLinearGaussian),
+    "Switching": by_fields(Switching),
+    "SwitchingState": by_fields(SwitchingState),
+    "SwitchingPosterior": by_fields(SwitchingPosterior),
+    "SwitchingMoments": by_fields(SwitchingMoments),
+    "DeepMarkov": by_fields(DeepMarkov),
+    "NeuralNormal": by_fields(NeuralNormal),
+    "Dense": by_fields(Dense),
+    "Units": by_fields(Units),
+    "Amortised": by_fields(Amortised),
+    "PosteriorNetwork": by_fields(PosteriorNetwork),
+    "Layers": by_fields(Layers),
+    "HMM": by_fields(HMM),
+    "Regimes": by_fields(Regimes),
+    "RegimePosterior": by_fields(RegimePosterior),
+    "S4D": by_fields(S4D),
+    "Mamba": by_fields(Mamba),
+    "Stack": by_fields(Stack),
+    "Block": by_fields(Block),
+    "Affine": by_fields(Affine),
 }
 
 NAMES = {codec.cls: name for name, codec in TYPES.items()}

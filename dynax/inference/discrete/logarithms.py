@@ -95,7 +95,7 @@ def forward(
 
 
 def backward(trellis: Trellis, found: Forward, parallel: bool) -> Float[Array, "T S"]:
-    """The logarithm of `scaled.backward`."""
+    """The logarithms of the factors of `scaled.backward`."""
     gains, continued = where_rows(trellis.real, found.gains, 0), trellis.continued
     constant, varying = trellis.onward(LOG_SUM)
 

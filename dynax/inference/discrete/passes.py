@@ -44,28 +44,25 @@ class Expectations(NamedTuple):
 
 
 def _guarded(
-    from_scaled: Callable[..., Found],
+    from_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]] | None,
     from_logarithms: Callable[[Trellis, logarithms.Forward, bool], Found],
-    tables: int,
 ) -> Callable[[Trellis, bool], tuple[Found, Evidence]]:
-    """A pass, from two ways to finish it: after scaled passes, and after an exact forward one.
+    """A pass, from two ways to finish it: after a scaled forward pass, and after an exact one.
 
-    `from_scaled` takes the layout, the trellis, and so many `tables`: the predictions, the gains
-    and the factors.
+    The first also says whether it is sure of its own part.
     """
 
     def exact(trellis: Trellis, parallel: bool = False) -> tuple[Found, Evidence]:
         found = logarithms.forward(trellis, parallel)
         return from_logarithms(trellis, found, parallel), found.evidence
 
-    def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Callable[[], Any]]:
-        found = scaled.forward(layout, trellis, keep=tables > 0)
-        factors, agreed = scaled.backward(layout, trellis, found) if tables > 2 else (None, True)
-        given = layout, trellis, *(found.predicted, found.gains, factors)[:tables]
-        evidence = Evidence(found.log_likelihood, trellis.end)
-        return found.sure & agreed, lambda: (from_scaled(*given), evidence)
+    def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
+        found = scaled.forward(layout, trellis, keep=from_scaled is not None)
+        result, sure = from_scaled(layout, trellis, found) if from_scaled else (None, True)
+        return found.sure & sure, (result, Evidence(found.log_likelihood, trellis.end))
 
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
+        trellis = trellis.ready_to_loop()
         return trellis.in_layouts(attempt, lambda: exact(trellis))
 
     in_turn = with_derivatives_of(exact, fast)
@@ -73,11 +70,13 @@ def _guarded(
 
 
 def _score_from_scaled(
-    layout: Layout, trellis: Trellis, predicted: Array, gains: Array, factors: Array
-) -> Score:
-    probs, filtered, factors = layout.join((predicted * factors, predicted * gains, factors))
+    layout: Layout, trellis: Trellis, found: scaled.Forward
+) -> tuple[Score, Any]:
+    (probs, filtered, factors), sure = scaled.backward(
+        layout, trellis, found, lambda p, gains, factors: (p * factors, p * gains, factors)
+    )
     in_moves = counts.from_scaled(trellis, filtered, factors)
-    return Score(where_rows(trellis.real, probs, 0), factors[0], in_moves)
+    return Score(where_rows(trellis.real, probs, 0), factors[0], in_moves), sure
 
 
 def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel: bool) -> Score:
@@ -88,24 +87,21 @@ def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel
     return Score(probs, in_first, in_moves)
 
 
-_likelihood = _guarded(lambda *_: None, lambda *_: None, 0)
-_score = _guarded(_score_from_scaled, _score_from_logarithms, 3)
+_likelihood = _guarded(None, lambda *_: None)
+_score = _guarded(_score_from_scaled, _score_from_logarithms)
 _filtered = _guarded(
-    lambda layout, _, predicted, gains: layout.join(predicted * gains),
+    lambda layout, _, found: (layout.join(found.predicted * found.gains), True),
     lambda _, found, __: jnp.exp(found.predicted + found.gains),
-    2,
 )
 _log_filtered = _guarded(
-    lambda layout, _, predicted, gains: layout.join(jnp.log(predicted * gains)),
+    lambda layout, _, found: (layout.join(jnp.log(found.predicted * found.gains)), True),
     lambda _, found, __: found.predicted + found.gains,
-    2,
 )
 _smoothed = _guarded(
-    lambda layout, _, predicted, __, factors: layout.join(predicted * factors),
+    lambda *given: scaled.backward(*given, lambda predicted, _, factors: predicted * factors),
     lambda trellis, found, parallel: jnp.exp(
         found.predicted + logarithms.backward(trellis, found, parallel)
     ),
-    3,
 )
 
 

@@ -1,6 +1,5 @@
 """The best path (Viterbi 1967) and draws of paths: both are traced back from the last step."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -32,7 +31,7 @@ def _traced_back(layout: Layout, trellis: Trellis, scores: Array) -> tuple[Array
         return state, state
 
     rows = layout.split((trellis.continued, varying)), scores
-    return layout.scan(step, jnp.int32(0), rows, jnp.equal, reverse=True)
+    return layout.scan_back(step, jnp.int32(0), rows, jnp.equal)
 
 
 def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> Int[Array, " T"]:
@@ -42,7 +41,7 @@ def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> I
     return lax.associative_scan(compose, sources, reverse=True)[:, 0]
 
 
-def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Callable[[], Any]]:
+def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
     (constant, varying), emit = trellis.onward(MAX_SUM), trellis.emitter()
 
     def step(predicted: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
@@ -64,16 +63,16 @@ def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Callable[[], Any]
     (scores, terms), agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
     path, traced = _traced_back(layout, trellis, scores)
     if isinstance(layout, Whole):
-        return agreed, lambda: (path, Evidence.of_terms(terms, trellis.end))
+        return agreed, (path, Evidence.of_terms(terms, trellis.end))
     found = Evidence(jnp.sum(terms), trellis.end)
-    return agreed & traced & lax.is_finite(found.log_likelihood), lambda: (layout.join(path), found)
+    return agreed & traced & lax.is_finite(found.log_likelihood), (path, found)
 
 
 def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"], Evidence]:
     """The most probable path, and the log-density of it and the data."""
     trellis = lax.stop_gradient(trellis)
     if not parallel:
-        return trellis.in_layouts(_viterbi)
+        return trellis.ready_to_loop().in_layouts(_viterbi)
     found = logarithms.forward(trellis, parallel, MAX_SUM)
     return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
 

@@ -4,9 +4,10 @@ Underflow takes less than the smallest float from any entry at any step. The for
 that much into a second vector, `lost`, and moves it as it moves the probabilities. If lost
 weight stays below rounding throughout, it cannot have changed an answer.
 
-Tables are in the `Layout` that a pass is given.
+The forward tables are in the `Layout` that a pass is given.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -29,8 +30,8 @@ class Forward(NamedTuple):
     log_likelihood: Float[Array, ""]
     sure: Bool[Array, ""]
     """Whether the pass is known to be right, to rounding."""
-    predicted: Array | None
-    gains: Array | None
+    predicted: Any
+    gains: Any
     """Each state's emission, over the probability of the observation."""
 
 
@@ -70,10 +71,12 @@ def forward(layout: Layout, trellis: Trellis, *, keep: bool) -> Forward:
     return Forward(value, agreed & lax.is_finite(value), *tables)
 
 
-def backward(layout: Layout, trellis: Trellis, found: Forward) -> tuple[Array, Bool[Array, ""]]:
-    """The factor by which the data from each step on change its `predicted` probabilities.
+def backward(
+    layout: Layout, trellis: Trellis, found: Forward, keep: Callable[[Array, Array, Array], Any]
+) -> tuple[Any, Bool[Array, ""]]:
+    """`keep(predicted, gains, factors)` of each step in order, and whether it is sure.
 
-    And whether the table is known to be right.
+    The data from a step on change its `predicted` probabilities by its `factors`.
     """
     (constant, varying), ones = trellis.onward(), jnp.ones_like(trellis.first)
 
@@ -82,11 +85,11 @@ def backward(layout: Layout, trellis: Trellis, found: Forward) -> tuple[Array, B
         pulled = eqx.combine(constant, own).pull(SUM_PRODUCT, later)
         factors = lax.select(continued, gains * pulled, gains)
         factors = factors * (1 / total(predicted * factors))
-        return factors, factors
+        return factors, keep(predicted, gains, factors)
 
     def agrees(assumed: Array, arrived: Array) -> Array:
         slack = ROUNDING * epsilon(ones) * lax.max(assumed, ones)
         return jnp.all(lax.abs(arrived - assumed) <= slack)
 
     rows = layout.split((trellis.continued, varying)), found.predicted, found.gains
-    return layout.scan(step, ones, rows, agrees, reverse=True)
+    return layout.scan_back(step, ones, rows, agrees)

@@ -17,7 +17,7 @@ from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.chunking import for_whole_batch
+from dynax.numerics.chunking import for_whole_batch, map_in_chunks
 from dynax.numerics.fusion import qualifies
 from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.semirings import SUM_PRODUCT, Semiring
@@ -26,8 +26,8 @@ from dynax.numerics.windows import row_shapes, window
 
 _FEW_STATES = 64
 
-Attempt = Callable[[Layout, "Trellis"], tuple[Bool[Array, ""], Callable[[], Any]]]
-"""A pass that says whether it is sure of its result, and how to finish that result."""
+Attempt = Callable[[Layout, "Trellis"], tuple[Bool[Array, ""], Any]]
+"""A pass that says whether it is sure of its result, and gives that result."""
 
 
 class Trellis(NamedTuple):
@@ -103,8 +103,9 @@ class Trellis(NamedTuple):
 
     def log_emissions(self) -> Float[Array, "T S"]:
         """Those of every step."""
-        emit = self.emit
-        return self.rows if emit is None else jax.vmap(lambda row: emit(row))(self.rows)
+        if self.emit is None:
+            return self.rows
+        return map_in_chunks(self.emit, self.rows, len(self.first))
 
     def emitter(self) -> Callable[[PyTree], Float[Array, " S"]]:
         """`emit` as a loop wants it, without derivatives."""
@@ -112,23 +113,26 @@ class Trellis(NamedTuple):
             return lambda row: row
         return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
 
+    def ready_to_loop(self) -> "Trellis":
+        """The same trellis, `evaluated` if its emissions would keep a loop from being one kernel."""
+        fuses = self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
+        return self if fuses else self.evaluated()
+
     def in_layouts(self, attempt: Attempt, last_resort: Callable[[], Any] | None = None) -> Any:
         """The result of `attempt` in the fastest layout where it is sure, or else `last_resort`."""
 
-        def tried(layout: Layout, trellis: Trellis, otherwise: Callable[[], Any] | None) -> Any:
-            sure, finish = attempt(layout, trellis)
-            return lax.cond(for_whole_batch(sure), finish, otherwise) if otherwise else finish()
-
-        def as_one_loop() -> Any:
-            fuses = self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
-            return tried(Whole(), self if fuses else self.evaluated(), last_resort)
+        def tried(layout: Layout, otherwise: Callable[[], Any] | None) -> Any:
+            sure, result = attempt(layout, self)
+            if otherwise is None:
+                return result
+            return lax.cond(for_whole_batch(sure), lambda: result, otherwise)
 
         # A large structured step is a vector operation already, and is slow to forget.
         size = len(self.first)
         is_dense = any(leaf.shape[-2:] == (size, size) for leaf in jax.tree.leaves(self.moves))
         if self.steps < SHORTEST or (size > _FEW_STATES and not is_dense):
-            return as_one_loop()
-        return tried(Stretches(self.steps), self, as_one_loop)
+            return tried(Whole(), last_resort)
+        return tried(Stretches(self.steps), lambda: tried(Whole(), last_resort))
 
     def evaluated(self) -> "Trellis":
         """The same trellis, with its emissions computed."""

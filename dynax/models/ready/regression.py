@@ -59,7 +59,8 @@ class ParameterRegression(Part):
         return stateless_block(sensors, d=Partial(_effect, self.regressors, self.coefficients))
 
 
-def _as_columns(regressors: Any, user: str) -> Columns:
+def as_columns(regressors: Any, user: str) -> Columns:
+    """The input columns that `user` reads: a count of them, or their names."""
     if not isinstance(regressors, Iterable):
         return Columns(user, check_count(regressors, "The number of regressors"))
     names = (regressors,) if isinstance(regressors, str) else tuple(regressors)
@@ -88,7 +89,7 @@ def regression(
             `dx.free(...)` to maximise the likelihood over them.
         name: What `fit.params` and `components` call this part.
     """
-    columns = _as_columns(regressors, name)
+    columns = as_columns(regressors, name)
     count = columns.count
     drift = as_variance(variance, "variance", np.full(count, 0.01), count)
     if coefficients is None:

@@ -1,0 +1,83 @@
+"""Series long enough to be cut into stretches, against hmmlearn's pass in logarithms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hmmlearn.hmm import GaussianHMM
+
+import dynax as dx
+
+STEPS = 2503
+
+
+def sticky(p):
+    return p * np.eye(3) + (1 - p) / 3
+
+
+CHAINS = {
+    "forgets at once": (sticky(0.8), [0, 3, 6]),
+    "forgets slowly": (sticky(0.98), [0, 1, 2]),
+    "hardly forgets": (sticky(1 - 1e-5), [0, 0.05, 0.1]),
+    "never forgets": (np.eye(3), [0, 0.05, 0.1]),
+    "periodic": (np.roll(np.eye(3), 1, 1), [0, 0.1, 0.2]),
+    "left to right": ([[0.999, 0.001, 0], [0, 0.999, 0.001], [0, 0, 1]], [0, 2, 4]),
+    "banded and far apart": ([[0.9, 0.1, 0], [0.1, 0.8, 0.1], [0, 0.1, 0.9]], [0, 40, 80]),
+}
+
+
+def problem(name, dtype=np.float64):
+    matrix, means = map(np.array, CHAINS[name])
+    first = np.array([0.5, 0.3, 0.2])
+    model = dx.HMM(initial_probs=first, transition_matrix=matrix, emissions=dx.Normal(means, 1.0))
+    # The data jump between any two states, whether or not the model allows that.
+    random = np.random.default_rng(1)
+    y = means[np.repeat(random.integers(3, size=STEPS), 150)[:STEPS]] + random.normal(size=STEPS)
+    peer = GaussianHMM(3)
+    peer.startprob_, peer.transmat_, peer.means_ = first, matrix, means[:, None]
+    peer.covars_ = np.ones((3, 1))
+    return model, y[:, None].astype(dtype), peer
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_long_series_agree_with_hmmlearn(name):
+    model, y, peer = problem(name)
+    post = dx.smooth(model, y)
+    assert post.log_likelihood == pytest.approx(peer.score(y), rel=1e-12)
+    np.testing.assert_allclose(post.probs, peer.predict_proba(y), atol=1e-8)
+    np.testing.assert_array_equal(dx.viterbi(model, y), peer.predict(y))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHAINS)
+def test_long_series_in_single_precision(name):
+    model, y, peer = problem(name, np.float32)
+    post = dx.smooth(model, y)
+    assert post.log_likelihood == pytest.approx(peer.score(y.astype(float)), rel=2e-6)
+    np.testing.assert_allclose(post.probs, peer.predict_proba(y.astype(float)), atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHAINS)
+def test_the_parallel_form_and_the_gradient_agree(x64, name):
+    model, y = jax.device_put(problem(name)[:2])
+    y, parallel = y.at[700:1100].set(jnp.nan), dx.ForwardBackward(parallel=True)
+    ours, theirs = (dx.smooth(model, y, method=method) for method in (None, parallel))
+    np.testing.assert_allclose(ours.probs, theirs.probs, atol=1e-8)
+    slope = jax.grad(dx.log_likelihood)(model, y).emissions.loc
+    expected = np.nansum(theirs.probs * (y - model.emissions.loc[None]), 0)
+    np.testing.assert_allclose(slope, expected, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_series_of_unequal_lengths_equal_each_alone():
+    model, y, peer = problem("forgets slowly")
+    series = [y, y[:2301], y[:5], y[:7], y[:1]]
+    many = dx.Sequences(series)
+    posts, paths, pairs = (
+        verb(model, many) for verb in (dx.smooth, dx.viterbi, dx.pair_posteriors)
+    )
+    for own, probs, path, table in zip(series, posts.probs, paths, pairs, strict=True):
+        np.testing.assert_allclose(probs, peer.predict_proba(own), atol=1e-9)
+        np.testing.assert_allclose(table.sum(2), probs[:-1], atol=1e-9)
+        np.testing.assert_array_equal(path, peer.predict(own))
