@@ -3,6 +3,10 @@
 The posterior is approximated by independent chains. Given the others, the best one is an
 ordinary HMM's posterior, for the data less what the others are expected to add. So a sweep is
 M forward-backward passes on K states, and none of them can lower the bound.
+
+Left to itself, each chain takes the others' guesses for facts, and all soon agree on a wrong
+story. So an annealed sweep counts what is still uncertain about the chains as further noise.
+That hides just the directions in which they could be confused, whatever the level of the noise.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +19,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
 from dynax.core.moves import Matrix
+from dynax.core.parameters.backend import matmul
 from dynax.core.precision import cast
 from dynax.core.regimes import Regimes
 from dynax.core.results import Forecast
@@ -23,8 +28,12 @@ from dynax.inference.discrete import passes, paths
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
 from dynax.inference.variational.ascent import Ascent, Bounded, Summit
+from dynax.models.discrete.base import with_fields
 from dynax.models.discrete.factorial import FactorialHMM
-from dynax.numerics.algebra import as_matrix, gram, take
+from dynax.numerics.algebra import as_matrix, diagonal, gram, take
+from dynax.numerics.chunking import for_whole_batch
+from dynax.numerics.derivatives import without_derivatives
+from dynax.numerics.roots import rounding
 
 
 class ChainPosterior(Regimes, Bounded):
@@ -92,20 +101,35 @@ def over_chains(function: Any, model: FactorialHMM, data: Data, factors: Factors
     return lax.map(of_chain, (model.firsts(), model.matrices(), factors.log_emissions, *own))
 
 
-def _climb(method: Ascent, model: FactorialHMM, data: Data, white: _White) -> Summit:
-    def sweep(factors: Factors, temperature: Array) -> tuple[Factors, Array]:
-        def refit(left: Float[Array, "m T"], chain: Any) -> tuple[Array, tuple[Factors, Array]]:
-            first, matrix, effects, probs = chain
-            own = left + _expected(effects, probs)
-            misfits = _misfits(effects, own)
-            logs = (misfits.min(axis=1, keepdims=True) - misfits) / temperature
-            probs, found = passes.smoothed(
-                Trellis.of_arrays(first, Matrix(matrix), logs, data.length)
-            )
-            return own - _expected(effects, probs), (Factors(logs, probs), found.log_likelihood)
+def _blurred(model: FactorialHMM, data: Data, factors: Factors, weight: Array) -> FactorialHMM:
+    """The model whose noise includes `weight` times the mean variance of what the chains add."""
+    seen, effects = ~jnp.isnan(data.y).all(axis=1), model.effects()[1]
+    probs = factors.probs * seen[None, :, None]
+    torn = matmul(probs.mT, probs) * weight / (2 * jnp.maximum(seen.sum(), 1))
+    gaps = jnp.sqrt(torn)[..., None] * (effects[:, :, None] - effects[:, None])
+    unsure = gram(gaps.reshape(-1, model.sensors))
+    # Its rounding must not outweigh a small noise in the directions that no chain moves.
+    unsure += jnp.diag(diagonal(unsure)) * (model.sensors * rounding(unsure))
+    return with_fields(model, cov=as_matrix(model.noise()) + unsure)
 
-        left = white.y - _expected(white.effects, factors.probs).sum(axis=0)
-        chains = model.firsts(), model.matrices(), white.effects, factors.probs
+
+def _climb(method: Ascent, model: FactorialHMM, data: Data, white: _White) -> Summit:
+    def refit(left: Float[Array, "m T"], chain: Any) -> tuple[Array, tuple[Factors, Array]]:
+        first, matrix, effects, probs = chain
+        own = left + _expected(effects, probs)
+        misfits = _misfits(effects, own)
+        logs = misfits.min(axis=1, keepdims=True) - misfits
+        probs, found = passes.smoothed(Trellis.of_arrays(first, Matrix(matrix), logs, data.length))
+        return own - _expected(effects, probs), (Factors(logs, probs), found.log_likelihood)
+
+    def sweep(factors: Factors, temperature: Array) -> tuple[Factors, Array]:
+        seen = lax.cond(
+            for_whole_batch(temperature == 1),
+            lambda: white,
+            lambda: _White.of(_blurred(model, data, factors, temperature - 1), data.y),
+        )
+        left = seen.y - _expected(seen.effects, factors.probs).sum(axis=0)
+        chains = model.firsts(), model.matrices(), seen.effects, factors.probs
         factors, normalisers = lax.scan(refit, left, chains)[1]
         return factors, normalisers.sum() + _terms(white, factors).sum()
 
@@ -133,7 +157,7 @@ def evidence(method: Ascent, model: FactorialHMM, data: Data) -> Evidence:
 def smooth(method: Ascent, model: FactorialHMM, data: Data) -> tuple[ChainPosterior, Evidence]:
     """Each chain's approximate marginals."""
     summit, found = approximate(method, model, data)
-    probs = summit.factors.probs.swapaxes(0, 1)
+    probs = without_derivatives(summit.factors.probs.swapaxes(0, 1), found.log_likelihood)
     return ChainPosterior(probs, found.log_likelihood, summit.history, summit.converged), found
 
 
@@ -164,4 +188,5 @@ def forecast(
         cov = as_matrix(model.noise()) + gram(spread)
         return probs, Forecast(level + added.sum(axis=(0, 1)), cov, Regimes(probs))  # pyright: ignore[reportArgumentType]
 
-    return lax.scan(step, take(summit.factors.probs, data.end - 1, 1), length=steps)[1], found
+    last = without_derivatives(take(summit.factors.probs, data.end - 1, 1), found.log_likelihood)
+    return lax.scan(step, last, length=steps)[1], found

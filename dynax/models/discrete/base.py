@@ -10,8 +10,8 @@ import paramax
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.categorical import Categorical
+from dynax.core.distributions.repeated import repeated_log_prob
 from dynax.core.errors import InputError
-from dynax.core.masking import masked_log_prob
 from dynax.core.moves import Moves
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.algebra import indices
@@ -70,7 +70,7 @@ class DiscreteModel(StateSpaceModel):
         self, y: Float[Array, " m"], u: PyTree | None, past: Past | None
     ) -> Float[Array, " S"]:
         """The log-density of `y` in each expanded state."""
-        return jax.vmap(lambda state: masked_log_prob(self.emitted(state, u, past), y))(
+        return jax.vmap(lambda state: repeated_log_prob(self.emitted(state, u, past), y))(
             indices(self.size)
         )
 

@@ -46,7 +46,7 @@ def _whitened(y: Float[np.ndarray, "T m"]) -> Float[np.ndarray, "T rank"]:
 def _best_clusters(
     z: Float[np.ndarray, "T m"], labels: Int[np.ndarray, " T"], seeds: Int[np.ndarray, "tries K"]
 ) -> Int[np.ndarray, " T"]:
-    """The best of many runs of k-means: from the present `labels`, and from each row of seeds."""
+    """The best of many runs of k-means: from the `labels` so far, and from each row of seeds."""
     states = np.arange(seeds.shape[1])[:, None]
 
     def centres_of(labels: Int[np.ndarray, "tries T"]) -> tuple[np.ndarray, np.ndarray]:
@@ -54,13 +54,15 @@ def _best_clusters(
         sizes = members.sum(axis=-1, keepdims=True)
         return members @ z / np.maximum(sizes, 1), sizes
 
-    centres, tries = np.concatenate([centres_of(labels[None])[0], z[seeds]]), labels[None]
-    sizes = np.ones(1)
+    (present, sizes), tries = centres_of(labels[None]), labels[None]
+    centres = np.concatenate([present, z[seeds]]) if labels.any() else z[seeds]
     for _ in range(_ITERATIONS):
         closeness = centres @ z.T - np.sum(centres**2, axis=-1, keepdims=True) / 2
         tries = closeness.argmax(axis=1)
         centres, sizes = centres_of(tries)
-    return tries[np.argmax(np.sum(sizes * centres**2, axis=(1, 2)))]
+    # Runs that differ only in how they number the clusters tie, and rounding must not choose.
+    gains = np.sum(sizes * centres**2, axis=(1, 2))
+    return tries[np.argmax(gains >= (1 - 1e-9) * gains.max())]
 
 
 def _effects(
