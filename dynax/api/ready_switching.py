@@ -1,16 +1,18 @@
 """A switching linear model to learn, when only its sizes are known."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import equinox as eqx
 import numpy as np
+import paramax
 
 from dynax.api.identifying import standardised_series
 from dynax.core.checks import check_count
-from dynax.core.data import Data
+from dynax.core.data import Data, as_rows
 from dynax.core.errors import InputError
 from dynax.core.parameters import covariance, free, positive, simplex
+from dynax.core.sequences import on_host
 from dynax.learning.regime_subspace import Plan, identify_regimes
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.many_maxima import ManyMaxima
@@ -22,7 +24,7 @@ _TRIES = 12
 """The sortings of the steps into regimes from which the first start is chosen."""
 
 
-class UnstartedSwitching(ManyMaxima, StateSpaceModel):
+class UnstartedSwitching(ManyMaxima, StateSpaceModel, paramax.AbstractUnwrappable):
     """The sizes of a `SwitchingLinearGaussian`, whose values a fit draws from its data."""
 
     plan: Plan = eqx.field(static=True)
@@ -31,22 +33,22 @@ class UnstartedSwitching(ManyMaxima, StateSpaceModel):
 
     default_restarts: ClassVar[int] = 0
 
-    def _refuse(self, *_: Any) -> Any:
-        raise InputError("dx.switching() has no values until it is fitted. Use dx.fit(...).model.")
+    def initial(self, *_: Any, **__: Any) -> NoReturn:
+        """There are no values yet."""
+        raise InputError(
+            "A dx.switching has no values until it has seen data. Use dx.fit(...).model, or "
+            "model.started_from(y)."
+        )
 
-    def initial(self) -> Any:
-        """Refused: there are no values yet."""
-        return self._refuse()
+    transition = emission = unwrap = initial
 
-    def transition(self, x: Any, u: Any) -> Any:
-        """Refused, like `initial`."""
-        return self._refuse()
+    def started_from(self, y: Any, inputs: Any = None) -> SwitchingLinearGaussian:
+        """The wrapped model from which a fit to this series starts."""
+        return self.drawn([on_host(as_rows(y, inputs))], None)
 
-    def emission(self, x: Any, u: Any) -> Any:
-        """Refused, like `initial`."""
-        return self._refuse()
-
-    def drawn(self, series: list[Data], random: np.random.Generator | None) -> Any:
+    def drawn(
+        self, series: list[Data], random: np.random.Generator | None
+    ) -> SwitchingLinearGaussian:
         """A wrapped model that roughly explains the series."""
         if self.sensors not in (None, (shape := series[0].y.shape)[1]):
             raise InputError(f"y has shape {shape}, but the model has sensors={self.sensors}.")

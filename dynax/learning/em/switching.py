@@ -21,8 +21,8 @@ from dynax.core.parameters.base import ArrayParameter
 from dynax.core.parameters.moving import from_counts, takes_counts
 from dynax.inference.gaussian.expectations import Expected
 from dynax.inference.method import Method
-from dynax.inference.switching.variational.misfits import Misfits, Variables, own_states
-from dynax.inference.switching.variational.passes import approximate
+from dynax.inference.switching.variational.misfits import Misfits, Terms, Variables, own_states
+from dynax.inference.switching.variational.passes import Factors, approximate
 from dynax.inference.variational.method import Variational
 from dynax.learning.em.ascent import ascend
 from dynax.learning.em.constraints import EQUATIONS, START
@@ -118,17 +118,21 @@ class SwitchingFamily(Family):
 
         return jax.vmap(of_regime, 1)(misfits, probs)
 
-    def expect(self, model: SwitchingLinearGaussian, data: Data) -> tuple[Sums, Float[Array, ""]]:
-        """The statistics under the approximation, and its bound."""
-        terms, _, summit, evidence = approximate(self.inference, model, data)
-        factors, equations = summit.factors, {}
+    def sums(self, terms: Terms, factors: Factors, data: Data) -> Sums:
+        """The statistics of one series under these two chains."""
+        equations = {}
         for equation in EQUATIONS:
             if set(equation) & set(self.linear.learned):
                 misfits = terms.readings if equation == EMISSION else terms.moves
                 given = misfits, factors.pairs, factors.probs, data
                 equations[equation.noise] = self._statistics(equation, *given)
         moves = jnp.sum(factors.counts.probs.values, axis=0)
-        return Sums(factors.probs[0], moves, equations), evidence.log_likelihood
+        return Sums(factors.probs[0], moves, equations)
+
+    def expect(self, model: SwitchingLinearGaussian, data: Data) -> tuple[Sums, Float[Array, ""]]:
+        """The statistics under the approximation, and its bound."""
+        terms, _, summit, evidence = approximate(self.inference, model, data)
+        return self.sums(terms, summit.factors, data), evidence.log_likelihood
 
     def pool(self, statistics: Sums) -> Sums:
         """Each regime's sums about its means over all the series."""
@@ -181,7 +185,9 @@ class SwitchingFamily(Family):
             else:
                 # `best_noise` moves a regime of less than one step only that share of the way.
                 shares = ratio(jnp.maximum(stack.steps, 1), stack.steps.sum())
-                change = jnp.tensordot(shares, jnp.stack(best) - noises[0][None], 1, "highest")
+                change = jnp.tensordot(
+                    shares, jnp.stack(best) - noises[0][None], 1, precision="highest"
+                )
                 raws[equation.noise] = raw_noise(own[0], noises[0] + change)
         return raws
 

@@ -1,5 +1,6 @@
 """The sweeps between the two chains, and what the verbs make of their outcome."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -27,7 +28,7 @@ from dynax.inference.variational.ascent import Ascent, Bounded, Summit
 from dynax.models.switching.base import RegimeState
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.numerics.algebra import gram, indices
-from dynax.numerics.derivatives import pin, without_derivatives
+from dynax.numerics.derivatives import pin, with_derivatives_of, without_derivatives
 from dynax.numerics.semirings import safe_log
 from dynax.numerics.windows import row, window
 
@@ -116,25 +117,29 @@ def _climbed(method: Ascent, model: Any, data: Data, terms: Terms, chain: Trelli
     return row(summits, (summits.bound[1] > summits.bound[0]).astype(jnp.int32))
 
 
+def _with_factors_held(
+    slack: float, _: Array, factors: Factors, terms: Terms, chain: Trellis, data: Data
+) -> Float[Array, ""]:
+    """The bound up to a constant. At a maximum, its gradient owes nothing to the factors'."""
+    regimes = chain._replace(rows=pin(factors.log_emissions, terms.expected(factors.pairs)))
+    averaged = Averaged.of(lax.stop_gradient(terms), factors.weights)
+    of_direct = SEQUENTIAL.evidence(*averaged.arrays(terms, factors.weights, data, slack))
+    return passes.evidence(regimes).log_likelihood + of_direct.log_likelihood
+
+
 def approximate(method: Ascent, model: SwitchingLinearGaussian, data: Data) -> Approximation:
     """The two chains that bound the log-likelihood best, as far as sweeps can find them."""
     slack = model.slack(data.y.dtype)
     terms, chain = Terms.of(Equations.of(model, data), data, slack), _prior_chain(model, data)
     arrays, rest = eqx.partition((model, data, terms, chain), eqx.is_array)
-    held = eqx.combine(lax.stop_gradient(arrays), rest)
-    summit = _climbed(method, *held)
+    summit = _climbed(method, *eqx.combine(lax.stop_gradient(arrays), rest))
 
-    # At a maximum, the factors can be held still without changing the bound's gradient.
-    factors, expected = summit.factors, terms.expected(summit.factors.pairs)
-    regimes = chain._replace(rows=pin(factors.log_emissions, expected))
-    of_direct = Averaged.of(held[2], factors.weights).arrays(terms, factors.weights, data, slack)
-    moving = (
-        passes.evidence(regimes).log_likelihood + SEQUENTIAL.evidence(*of_direct).log_likelihood
-    )
     faulty = ~jnp.all(jnp.isfinite(terms.moves.constant + terms.readings.constant), axis=1)
     step = jnp.where(terms.noiseless, NOISELESS, jnp.argmax(faulty)).astype(jnp.int32)
     sound = jnp.isfinite(summit.bound)
-    bound = pin(jnp.where(sound, summit.bound, jnp.nan), moving)
+    of_held = with_derivatives_of(functools.partial(_with_factors_held, slack), lambda x, *_: x)
+    bound = of_held(jnp.where(sound, summit.bound, jnp.nan), summit.factors, terms, chain, data)
+    regimes = chain._replace(rows=summit.factors.log_emissions)
     return Approximation(terms, regimes, summit, Evidence(bound, jnp.where(sound, chain.end, step)))
 
 
