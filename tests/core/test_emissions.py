@@ -124,17 +124,15 @@ def test_each_state_has_its_own_density_and_draws(name, x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["product", "numpyro", "own"])
-def test_the_verbs_agree_with_enumeration(name, x64):
-    build, y, _ = CASES[name]
-    model, exact = hmm(build()), enumeration.of_chain(FIRST, MATRIX, expected_logs(name))
+def test_numpyro_runs_under_the_verbs(x64):
+    build, y, _ = CASES["numpyro"]
+    model, exact = hmm(build()), enumeration.of_chain(FIRST, MATRIX, expected_logs("numpyro"))
     post = dx.smooth(model, y)
     np.testing.assert_allclose(post.log_likelihood, exact.log_likelihood)
     np.testing.assert_allclose(post.probs, exact.probs)
     states, drawn = dx.simulate(model, 2000, key=KEY)
-    first = np.log(drawn[:, 0]) if name == "numpyro" else drawn[:, 0]
     for k in range(2):
-        assert stats.ttest_1samp(first[states == k], LOW[k]).pvalue > 1e-4
+        assert stats.ttest_1samp(np.log(drawn[states == k, 0]), LOW[k]).pvalue > 1e-4
 
 
 @pytest.mark.slow

@@ -97,3 +97,19 @@ def test_bad_input_is_named():
         dx.diagnose(level, COUNTS, key=KEY)
     with pytest.raises(dx.InputError, match="needs a cdf"):
         scores(foreign.VonMises(0.0, np.ones(1)), [1])
+
+
+@pytest.mark.slow
+def test_an_autoregression_is_given_its_past():
+    model = dx.AutoregressiveHMM(
+        initial_probs=FIRST,
+        transition_matrix=MATRIX,
+        intercept=1.0,
+        ar=[[0.5], [0.5]],
+        variance=4.0,
+    )
+    y = np.array([1.0, 3.0, 2.0, np.nan, 1.0, -2.0])
+    expected = np.append(np.nan, (y[1:] - 1 - 0.5 * y[:-1]) / 2)
+    np.testing.assert_allclose(dx.pseudo_residuals(model, y)[:, 0], expected)
+    with pytest.raises(dx.InputError, match="earlier observations"):
+        dx.pseudo_residuals(model, y, kind="ordinary")

@@ -93,9 +93,10 @@ def _far_tail(log_prob: Callable[[Array], Array], y: Array) -> Array:
     return height - jnp.log(abs(slope - bend / slope))
 
 
-def _far_counts(log_prob: Callable[[Array], Array], y: Array, step: int) -> Array:
-    """The tail beyond the count `y`, as a geometric series."""
-    first, second = log_prob(y + step), log_prob(y + 2 * step)
+def _far_counts(log_prob: Callable[[Array], Array], y: Array) -> Float[Array, "2 ..."]:
+    """The tails below and above the count `y`, as geometric series."""
+    logs = jax.vmap(lambda step: log_prob(y + step))(jnp.array([-1, 1, -2, 2], y.dtype))
+    first, second = logs[:2], logs[2:]
     return first - jnp.log(-jnp.expm1(second - first))
 
 
@@ -123,7 +124,7 @@ def _of_entries(distribution: Any, y: Float[Array, " m"]) -> Tails:
         below = entry_cdf(distribution, y - 1)
         # Many a `cdf` is NaN below its support.
         below, at = jnp.where(jnp.isnan(below), 0, below), density
-        far = _far_counts(log_prob, y, -1), _far_counts(log_prob, y, 1)
+        far = _far_counts(log_prob, y)
     else:
         below, at = entry_cdf(distribution, y), jnp.full_like(y, -jnp.inf)
         far = (_far_tail(log_prob, y),) * 2
