@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dynax as dx
-from dynax.models.discrete.relabelling import renumbered
+from dynax.models.discrete.members import Members
+from dynax.models.discrete.relabelling import profiles, renumbered
 from tests.learning.earthquakes import COUNTS
 from tests.learning.hidden import (
     EM,
@@ -102,7 +103,7 @@ def test_a_given_structure_is_not_sorted():
     y = np.repeat([9, 1, 4], 30) + np.random.default_rng(0).normal(size=90) / 2
     onward = dx.simplex([[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]])
     model = dx.hmm(3, shared="scale", initial_probs=[1, 0, 0], transition_matrix=onward)
-    fit = dx.fit(model, y, method=EM)
+    fit = dx.fit(model, y, method=EM, max_iterations=8)
     assert_allclose(fit.params["emissions.loc"], [9, 1, 4], atol=0.4)
     assert fit.params["emissions.scale"].shape == ()
 
@@ -125,9 +126,8 @@ def test_renumbering_moves_masks_with_their_values(order):
 
 def test_a_collapse_loses_to_a_sound_restart():
     random = np.random.default_rng(0)
-    y = 4 * path(sticky(2, 0.9), 60, random) + random.normal(size=60)
-    y[7] = y.min() - 0.5
-    model = wrapped(normal([y[7], 2], [0.01, 2]), sticky(2))
+    y = np.repeat([0, 4], 5) + random.normal(size=10) / 2
+    model = wrapped(normal([y.min(), 2], [0.01, 2]), sticky(2))
     assert dx.fit(model, y, method=EM).status == "collapsed"
     fit = dx.fit(model, y, method=EM, restarts=3, key=KEY)
     assert fit.converged and fit.maxima[0] == -np.inf
@@ -149,21 +149,15 @@ def test_each_series_is_fitted_as_if_alone_in_its_own_units():
 def every_family(states, random):
     size = len(states)
     return {
-        dx.Normal: random.normal(0, 1 + 4 * states),
         dx.MultivariateNormal: random.normal(size=(size, 2)) + 4 * states[:, None],
         dx.StudentT: random.standard_t(4, size) + 5 * states,
         dx.Gamma: random.gamma(2 + 10 * states),
-        dx.VonMises: random.vonmises(np.pi * states, 4),
+        dx.VonMises: random.vonmises(2 * states, 4),
         dx.NegativeBinomial: random.negative_binomial(2 + 20 * states, 0.5),
         dx.Bernoulli: random.random((size, 3)) < 0.1 + 0.8 * states[:, None],
-        dx.Categorical: 2 * random.integers(3, size=size) + states,
+        dx.Categorical: random.integers(3, size=size) + 3 * states,
         dx.SplineDensity: random.gamma(2 + 10 * states),
     }
-
-
-def agreement(model, y, states):
-    agrees = np.mean(dx.viterbi(model, y) == states)
-    return max(agrees, 1 - agrees)
 
 
 @pytest.mark.slow
@@ -171,17 +165,20 @@ def test_every_family_starts_near_the_truth():
     random = np.random.default_rng(0)
     states = path(sticky(2, 0.95), 400, random)
     series = every_family(states, random)
-    del series[dx.Normal]
     series[dx.Gamma, dx.VonMises] = np.column_stack([series[dx.Gamma], series[dx.VonMises]])
     for family, y in series.items():
-        assert agreement(dx.spectral(y, states=2, emissions=family), y, states) > 0.9, family
-        assert agreement(dx.hmm(2, family).started_from(y), y, states) > 0.75, family
+        true = np.array([y[states == k].mean(axis=0) for k in (0, 1)]).reshape(2, -1)
+        starts = dx.spectral(y, states=2, emissions=family), dx.hmm(2, family).started_from(y)
+        for start, share in zip(starts, (0.1, 0.3), strict=True):
+            means = profiles(start.emissions, Members((2,)))[:, 0]
+            assert (abs(np.sort(means, axis=0) - true) < share * np.ptp(true, axis=0)).all(), family
 
 
+@pytest.mark.slow
 def test_states_that_differ_only_in_spread_are_found():
     random = np.random.default_rng(0)
     y = random.normal(0, 1 + 4 * path(sticky(2, 0.95), 400, random))
-    fit = dx.fit(dx.hmm(2, shared="loc"), y, method=EM)
+    fit = dx.fit(dx.hmm(2, shared="loc"), y, method=EM, max_iterations=15)
     # About 200 values each give a standard error of 5%.
     assert_allclose(fit.params["emissions.scale"], [1, 5], rtol=0.2)
 

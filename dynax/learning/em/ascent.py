@@ -17,12 +17,14 @@ from jaxtyping import Array, Bool, Float, Int
 from dynax.core.parameters.backend import matmul, ratio
 from dynax.core.parameters.base import Kind
 from dynax.learning.layout import Layout, log_prior, named_arrays, vector_of, with_vector
-from dynax.learning.survey import probe_numbers
 
 _LONGEST = 2.0
 """The most that a step changes a logarithm, a logit or an angle."""
 
 _MOST_HALVINGS = 40
+
+_MOST_COLUMNS = 128
+"""The most numbers whose Hessian is found in full."""
 
 _COLUMNS_AT_ONCE = 8
 """How many columns of the Hessian are found together, each with a copy of the work's memory."""
@@ -48,8 +50,13 @@ def _direction(
     def by_group(values: Vector) -> Array:
         return jax.ops.segment_sum(values, groups, count)
 
-    norms = jnp.sqrt(by_group(gradient**2))[groups]
-    lines = jnp.where(np.bincount(groups)[groups] == 1, 1, ratio(gradient, norms))
+    alone, lines = np.bincount(groups)[groups] == 1, jnp.ones_like(x)
+    if not alone.all():
+        # The logits of a row hardly interact, so one product gives the bend of each.
+        bends = jnp.abs(change(jnp.where(unitless & ~alone, lines, 0))[1])
+        ways = ratio(gradient, jnp.where(unitless, jnp.maximum(bends, abs(gradient) / _LONGEST), 1))
+        longest = jax.ops.segment_max(jnp.abs(ways), groups, count)[groups]
+        lines = jnp.where(alone, lines, ratio(ways, longest))
 
     def column(group: Array) -> Array:
         return by_group(lines * change(jnp.where(groups == group, lines, 0))[1])
@@ -87,6 +94,15 @@ def _climb(
     return jnp.where(rose | ~jnp.isfinite(step), x + length * step, x)
 
 
+def _groups(owners: Int[np.ndarray, " p"]) -> Int[np.ndarray, " p"]:
+    """A group for each number, but one for all those of each of the largest arrays."""
+    counts = np.bincount(owners)
+    order = np.argsort(counts, kind="stable")
+    is_large = np.isin(owners, order[np.cumsum(counts[order]) > _MOST_COLUMNS])
+    labels = np.where(is_large, len(owners) + owners, np.arange(len(owners)))
+    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+
 def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | None = None) -> Any:
     """The wrapped `model` where `height(model)` plus the log-prior is no lower. For traced code.
 
@@ -98,7 +114,7 @@ def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | 
     if not len(places):
         return model
     whole = jnp.asarray(vector_of(model))
-    groups = np.unique(probe_numbers(layout)[places], return_inverse=True)[1].astype(np.int32)
+    groups = _groups(layout.owners[places])
 
     def at(x: Vector) -> Any:
         # The other arrays are kept as they are, so that no derivative is taken through them.

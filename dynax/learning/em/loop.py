@@ -130,7 +130,8 @@ class _Search:
             extrapolation.judge(rows[jumped], sound[jumped])
             extrapolation.remember(rows[sound], path[sound, 0], path[sound, -1])
             ready = rows[sound & (record.iterations[rows] >= _PLAIN)]
-            self.jump[ready] = extrapolation.guess(ready)
+            if len(ready):
+                self.jump[ready] = extrapolation.guess(ready)
         return ~sound & ~jumped & (before - record.points.loss[rows] <= negligible)
 
     def _at_rest(self, rows: Rows, negligible: np.ndarray) -> Bool[np.ndarray, " k"]:
