@@ -1,7 +1,8 @@
-"""The deep Markov model: a race with NumPyro's SVI, and how well it learns.
+"""Training a deep Markov model: a race with NumPyro's SVI.
 
 Both contenders train the same model and posterior network, from the same weights, with two
-paths a step. `python -m benchmarks.deep_markov` prints the held-out likelihoods.
+paths a step. NumPyro's whole loop is compiled once. Our time includes the checks at the end of a
+fit and the estimate of its bound, which are a sixth of the work.
 """
 
 from functools import partial

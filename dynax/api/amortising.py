@@ -67,14 +67,14 @@ def for_training(
     if network is None:
         units = *units_of(data), _state_units(model, series, key)
         network = PosteriorNetwork.drawn(generator(key), method.hidden_size, *units)
-    return Pair.of(model, network), Training(training_paths=method.training_paths, key=method.key)
+    return Pair.of(model, network), Training.of(method)
 
 
 def _settled_bound(objective: Objective, outcome: Outcome) -> np.ndarray:
     """The search's last estimate of the bound, averaged with more from draws that it never used."""
     per_epoch = 1 if objective.minibatches is None else objective.minibatches.per_epoch
     numbers = 2**32 - 1 - np.arange(int(_FINAL_SHARE * outcome.iterations[0] / per_epoch))
-    more = [redrawn(objective, n).parts(np.arange(1), outcome.x)[:, 0] for n in numbers]
+    more = [redrawn(objective, int(n)).parts(np.arange(1), outcome.x)[:, 0] for n in numbers]
     return np.mean([outcome.log_likelihood, *more], axis=0)
 
 

@@ -132,7 +132,7 @@ def fit(
         outcome = plan.search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(learned, data, objective)
-    if pair is not None:
+    if pair is not None and isinstance(inference, Amortised):
         return as_amortised_fit(pair, outcome, precision, objective, inference)
     found = as_fit(model, outcome, precision, [objective], inference=inference)
     return _with_errors(found, options)

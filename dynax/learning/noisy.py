@@ -15,7 +15,6 @@ from dynax.learning.chunks import put, take
 from dynax.learning.minibatches import Sample
 from dynax.learning.objective import Objective
 from dynax.learning.optimizers import Stepper
-from dynax.learning.packed import with_packed_state
 from dynax.learning.record import Record, Status
 from dynax.learning.surface import measure_surface, redrawn
 
@@ -48,7 +47,7 @@ def search_with_noise(
 ) -> None:
     """Take `limit` steps from every start in `record`, and leave each one's mean point there."""
     start = record.points.x.copy()
-    x, stepper = start.copy(), Stepper(with_packed_state(optimizer), objective, start)
+    x, stepper = start.copy(), Stepper(optimizer, objective, start)
     sums, counts, failures = np.zeros_like(x), np.zeros(len(x)), np.zeros(len(x), int)
     sources = itertools.repeat(objective) if samples is None else map(objective.on, samples)
     estimates = map(redrawn, sources, itertools.count(1))

@@ -17,6 +17,7 @@ from dynax.learning.line_search import Numbers
 from dynax.learning.objective import Objective, Points, Problem
 from dynax.learning.record import Record, Status
 from dynax.learning.survey import Survey, take_survey
+from dynax.numerics.packing import Packed, Packing
 
 _FIRST_PATIENCE = 3
 """Steps without a change in the loss before a survey. It doubles after each that fails."""
@@ -26,13 +27,13 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _pack(state: PyTree) -> list[Array]:
+def _as_arrays(state: PyTree) -> list[Array]:
     """The state as arrays that NumPy can hold, which random keys are not."""
     leaves = map(jnp.asarray, jax.tree.leaves(state))
     return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves]
 
 
-def _unpack(arrays: list[Array], like: PyTree) -> PyTree:
+def _as_state(arrays: list[Array], like: PyTree) -> PyTree:
     def restore(array: Array, leaf: Any) -> Array:
         leaf = jnp.asarray(leaf)
         if _is_key(leaf):
@@ -42,13 +43,15 @@ def _unpack(arrays: list[Array], like: PyTree) -> PyTree:
     return jax.tree.map(restore, jax.tree.structure(like).unflatten(arrays), like)
 
 
-def _initial_state(optimizer: Any, problem: Problem, x: Float[Array, " p"]) -> list[Array]:
-    return _pack(optimizer.init(split(problem.model, x)))
+def _initial_state(optimizer: Any, problem: Problem, x: Float[Array, " p"]) -> Packed:
+    # The state goes to the host and back at every step, at a cost for each of its arrays.
+    arrays = _as_arrays(optimizer.init(split(problem.model, x)))
+    return Packing.of(arrays, x.dtype).pack(arrays)
 
 
 def _update(
-    optimizer: Any, problem: Problem, own_data: PyTree, here: Any, packed: list[Array]
-) -> tuple[Float[Array, " p"], list[Array]]:
+    optimizer: Any, problem: Problem, own_data: PyTree, here: Any, packed: Packed
+) -> tuple[Float[Array, " p"], Packed]:
     import optax  # Slow to import, and only fitting needs it.
 
     @jax.jit  # A line search calls this in several places, and it is traced once.
@@ -56,12 +59,14 @@ def _update(
         return problem.loss(own_data, join(problem.model, params))[0]
 
     params, gradient = split(problem.model, here.x), split(problem.model, here.gradient)
-    state = _unpack(packed, optimizer.init(params))
+    like = optimizer.init(params)
+    packing = Packing.of(_as_arrays(like), here.x.dtype)
+    state = _as_state(before := packing.unpack(packed), like)
     updates, state = optax.with_extra_args_support(optimizer).update(
         gradient, state, params, value=here.loss, grad=gradient, value_fn=value_fn
     )
-    arrays = [new.astype(old.dtype) for new, old in zip(_pack(state), packed, strict=True)]
-    return join(problem.model, updates), arrays  # pyright: ignore[reportArgumentType]
+    arrays = [new.astype(old.dtype) for new, old in zip(_as_arrays(state), before, strict=True)]
+    return join(problem.model, updates), packing.pack(arrays)  # pyright: ignore[reportArgumentType]
 
 
 class Stepper:
@@ -71,7 +76,7 @@ class Stepper:
         self.optimizer, self.objective = optimizer, objective
         self.state = self.initial_state(x)
 
-    def initial_state(self, x: Float[np.ndarray, "k p"]) -> list[np.ndarray]:
+    def initial_state(self, x: Float[np.ndarray, "k p"]) -> Packed:
         """The states in which searches from `x` begin."""
         shared, x = (self.optimizer, self.objective.problem), x.astype(self.objective.dtype)
         return self.objective.chunks.map(_initial_state, shared, len(x), lambda i: (x[i],))

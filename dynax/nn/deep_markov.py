@@ -133,10 +133,10 @@ class DeepMarkov(StateSpaceModel):
         x = jnp.atleast_1d(jnp.asarray(x))
         if x.shape != (self.state_size,):
             raise InputError(f"The state has shape {x.shape}, but state_size is {self.state_size}.")
-        u = jnp.concatenate([x[:0], *(jnp.ravel(jnp.asarray(leaf)) for leaf in jax.tree.leaves(u))])
-        self._check_inputs(len(u))
-        u = u if self.input_units is None else self.input_units.standardised(u)
-        return jnp.concatenate([x, u])
+        flat = jnp.concatenate([x[:0], *(jnp.asarray(leaf).ravel() for leaf in jax.tree.leaves(u))])
+        self._check_inputs(len(flat))
+        flat = flat if self.input_units is None else self.input_units.standardised(flat)
+        return jnp.concatenate([x, flat])
 
     def initial(self) -> MultivariateNormal:
         """The distribution of the first state."""

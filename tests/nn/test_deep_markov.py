@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +22,11 @@ def test_a_new_model_is_the_linear_one_in_the_units_of_the_data():
     ahead, exact = dx.forecast(model, Y, 3, inputs=U, method=dx.EKF()), dx.forecast(twin, Y, 3)
     np.testing.assert_allclose(ahead.mean, exact.mean, rtol=1e-9)
     np.testing.assert_allclose(ahead.cov, exact.cov, rtol=1e-9)
+
+
+def test_a_saved_model_opens_on_its_own(tmp_path):
+    dx.save(model := MODEL.in_units_of(Y, U[:12]), tmp_path / "model")
+    assert eqx.tree_equal(dx.load(tmp_path / "model"), model)
 
 
 @pytest.mark.parametrize(

@@ -30,15 +30,15 @@ class Draws(NamedTuple):
     """How many paths to draw, and from what."""
 
     key: PRNGKeyArray
-    count: int
+    paths: int
     mirrored: bool
     """Whether they come in pairs with opposite noise, whose errors largely cancel in a mean."""
 
     def normals(self, step: Array, like: Float[Array, " n"]) -> States:
         """The standard normal numbers of one step."""
-        fresh = -(-self.count // 2) if self.mirrored else self.count
+        fresh = -(-self.paths // 2) if self.mirrored else self.paths
         normals = Noise.of(self.key, step).normal((fresh, len(like)), like.dtype)
-        return jnp.concatenate([normals, -normals])[: self.count]
+        return jnp.concatenate([normals, -normals])[: self.paths]
 
 
 def state_form(model: StateSpaceModel, dtype: Any) -> tuple[Array, Callable[[Array], PyTree]]:

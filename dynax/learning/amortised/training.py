@@ -53,6 +53,11 @@ class Pair(StateSpaceModel):
 class Training(Amortised):
     """The method whose evidence, of a `Pair`, is the bound."""
 
+    @classmethod
+    def of(cls, method: Amortised) -> "Training":
+        """The one that draws as `method` would. The network is the pair's."""
+        return cls(training_paths=method.training_paths, key=method.key)  # pyright: ignore
+
     def evidence(self, model: Any, data: Data) -> Evidence:
         """An unbiased estimate of the bound, as is its gradient."""
         draws = Draws(self.key_for(0), self.training_paths, True)

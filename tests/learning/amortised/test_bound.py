@@ -64,6 +64,12 @@ def test_training_goes_on_from_a_fit_and_compiles_nothing(fit, caplog):
     assert more.history[0] == pytest.approx(fit.lower_bound, rel=0.02)
 
 
+def test_a_saved_network_opens_on_its_own(fit, tmp_path):
+    dx.save(fit.inference, tmp_path / "network")
+    methods = fit.inference, dx.load(tmp_path / "network")
+    np.testing.assert_array_equal(*(dx.smooth(MODEL, Y, method=m).mean for m in methods))
+
+
 def test_infinite_data_is_named(fit):
     with pytest.raises(dx.InputError, match="y at step 3 is infinite"):
         dx.smooth(fit.model, np.where(np.arange(T)[:, None] == 3, np.inf, Y), method=fit.inference)
