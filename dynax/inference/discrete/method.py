@@ -18,7 +18,7 @@ from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.discrete import forecasting, logarithms, passes, paths
 from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.discrete.trellis import Trellis, pasts_of
-from dynax.inference.discrete.truncation import excess, vouched
+from dynax.inference.discrete.truncation import excess, vouched, vouched_whole
 from dynax.inference.evidence import Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
@@ -27,8 +27,6 @@ from dynax.numerics.chunking import where_rows
 from dynax.numerics.scan import fused_scan
 from dynax.numerics.semirings import LOG_SUM, finite_max, log_sum, safe_log
 from dynax.numerics.windows import row
-
-Outcome = tuple[Any, Evidence]
 
 
 def _discrete(model: StateSpaceModel) -> DiscreteModel:
@@ -65,11 +63,7 @@ class ForwardBackward(CheckedMethod):
 
     def _init(self, model: StateSpaceModel, like: Array) -> Odds:
         model, u = _at(model, jnp.int32(0), None, like)
-        if model.is_truncated:
-            raise InputError(
-                "One step at a time, nothing can tell whether a visit has been too long to track. "
-                "Give the model a generous max_dwell with geometric_tail=True."
-            )
+        model.check_stepwise()
         return Odds.first(model, u, like.dtype)
 
     def _predict(self, model: StateSpaceModel, state: Odds, u: PyTree | None) -> Odds:
@@ -102,18 +96,12 @@ class ForwardBackward(CheckedMethod):
         """The model and the data, as the passes read them."""
         return Trellis.of(_discrete(model), data, self.first_state(model, data))
 
-    def _vouched(self, model: Any, trellis: Trellis, result: Any, found: Evidence) -> Outcome:
-        """A result of the whole posterior, which paths of no weight in the likelihood leave be."""
-
-        def doubt(generous: Trellis) -> Array:
-            return excess(passes.evidence(generous, self.parallel), found)
-
-        return vouched(model, trellis, doubt, result, found)
-
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood."""
         trellis = self.trellis(model, data)
-        return self._vouched(model, trellis, None, passes.evidence(trellis, self.parallel))[1]
+        return vouched_whole(
+            model, trellis, self.parallel, None, passes.evidence(trellis, self.parallel)
+        )[1]
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         """Each regime's probability given the observations up to its step."""
@@ -131,7 +119,7 @@ class ForwardBackward(CheckedMethod):
         """Each regime's probability given all the observations."""
         trellis = Trellis.of(_discrete(model), data, state)
         smoothed = _posterior(model, *passes.smoothed(trellis, self.parallel))
-        return self._vouched(model, trellis, *smoothed)
+        return vouched_whole(model, trellis, self.parallel, *smoothed)
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Odds, Evidence]:
         """The odds one step past the data, whose inputs reach that far."""
@@ -152,7 +140,9 @@ class ForwardBackward(CheckedMethod):
         # A visit may outgrow the expanded states in the steps ahead, which are so many gaps.
         y = jnp.pad(data.y, ((0, steps), (0, 0)), constant_values=jnp.nan)
         trellis = self.trellis(model, Data(y, data.inputs, jnp.int32(data.end + steps)))
-        return self._vouched(model, trellis, ahead, passes.evidence(trellis, self.parallel))
+        return vouched_whole(
+            model, trellis, self.parallel, ahead, passes.evidence(trellis, self.parallel)
+        )
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
@@ -161,7 +151,7 @@ class ForwardBackward(CheckedMethod):
         trellis = self.trellis(model, data)
         drawn, found = paths.sample_paths(trellis, key, count, self.parallel)
         regimes = jax.vmap(jax.vmap(lambda state: _discrete(model).regime(state)))(drawn)
-        return self._vouched(model, trellis, regimes, found)
+        return vouched_whole(model, trellis, self.parallel, regimes, found)
 
     def viterbi(self, model: StateSpaceModel, data: Data) -> tuple[Int[Array, " T"], Evidence]:
         """The most probable path of regimes; -1 throughout if there is none."""
@@ -183,4 +173,4 @@ class ForwardBackward(CheckedMethod):
         _, counts, found = passes.expectations(trellis.with_moves_per_step(), self.parallel)
         counts = jax.tree.map(lambda node: node.values, counts, is_leaf=is_per_step)
         pairs = jax.vmap(lambda own: _discrete(model).regime_pairs(own))(counts)
-        return self._vouched(model, trellis, pairs, found)
+        return vouched_whole(model, trellis, self.parallel, pairs, found)

@@ -12,6 +12,7 @@ from dynax.core.distributions.tails import tails
 from dynax.core.errors import InputError
 from dynax.inference.discrete import logarithms
 from dynax.inference.discrete.trellis import Trellis, pasts_of
+from dynax.inference.discrete.truncation import vouched_whole
 from dynax.inference.evidence import Evidence
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
@@ -70,4 +71,5 @@ def pseudo_residuals(
     steps, sensors = data.y.shape
     rows = weights, data.y, _shares(key, data.y), pasts, window(varying, 0, steps)
     scores = in_chunks(visit, None, rows, data.y, model.size * sensors)[1]
-    return jnp.where(jnp.isfinite(found.evidence.log_likelihood), scores, jnp.nan), found.evidence
+    scores = jnp.where(jnp.isfinite(found.evidence.log_likelihood), scores, jnp.nan)
+    return vouched_whole(model, trellis, False, scores, found.evidence)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from dynax.core.checks import covariance_slack
 from dynax.core.precision import cast
+from dynax.inference.discrete import passes
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import TRUNCATED, Evidence
 from dynax.numerics.algebra import epsilon
@@ -47,3 +48,14 @@ def vouched(
 
     sound_steps = jnp.where(refused, TRUNCATED, found.sound_steps)
     return jax.tree.map(spoiled, result), Evidence(spoiled(found.log_likelihood), sound_steps)
+
+
+def vouched_whole(
+    model: Any, trellis: Trellis, parallel: bool, result: Any, found: Evidence
+) -> tuple[Any, Evidence]:
+    """`vouched`, for a result that only paths with weight in the likelihood can change."""
+
+    def doubt(generous: Trellis) -> Array:
+        return excess(passes.evidence(generous, parallel), found)
+
+    return vouched(model, trellis, doubt, result, found)

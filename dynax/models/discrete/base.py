@@ -92,6 +92,14 @@ class DiscreteModel(StateSpaceModel):
         """Whether the expanded states stop short, so that some paths have the wrong weight."""
         return False
 
+    def check_stepwise(self) -> None:
+        """Refuse to go one step at a time, if the expanded states stop short."""
+        if self.is_truncated:
+            raise InputError(
+                "One step at a time, nothing can tell whether a visit has been too long to track. "
+                "Give the model a generous max_dwell with geometric_tail=True."
+            )
+
     def overcounted(self, first: Array, moves: Any, steps: int) -> tuple[Array, Moves] | None:
         """The first weights and the moves under which those paths have at least their true weight
         and twice their present one. None if there is no such path of so many `steps`.
@@ -113,6 +121,7 @@ class DiscreteModel(StateSpaceModel):
 
     def initial(self) -> Categorical:
         """The distribution of the first expanded state."""
+        self.check_stepwise()
         return Categorical(paramax.unwrap(self).first_probs(None))
 
     def transition(self, x: Int[Array, ""], u: PyTree | None = None) -> Categorical:
