@@ -303,3 +303,16 @@ def test_fit_recovers_a_model_within_its_standard_errors():
     for name, value in truth.items():
         assert np.all(np.abs(fit.params[name] - np.array(value)) < 3.5 * fit.stderr[name])
         assert np.all(fit.stderr[name] < 0.2)
+
+
+@pytest.mark.slow
+def test_a_saved_model_resumes_from_a_saved_state(tmp_path):
+    model, method = model_of(ARRAYS), dx.IMM()
+    online = dx.Online(model, method=method)
+    for y in Y[:3]:
+        online.step(y)
+    dx.save(model, tmp_path / "model")
+    dx.save(online.state, tmp_path / "state")
+    resumed = dx.resume(dx.load(tmp_path / "state"), method)
+    rest = dx.filter(dx.load(tmp_path / "model"), Y[3:], method=resumed)
+    assert_same(rest, dx.filter(model, Y, method=method).cut(np.s_[3:]), fields=MOMENTS)

@@ -35,7 +35,10 @@ class PerRegime(NamedTuple):
         if log_weights.shape[1] == 1:
             return cls(log_weights[:, 0], flattened(table))
         weights, log_probs = conditionals(log_weights)
-        return cls(log_probs, each(lambda *row: triangular(collapse(*row, angles)), weights, table))
+        return cls(
+            log_probs,
+            each(lambda shares, row: triangular(collapse(shares, row, angles)), weights, table),
+        )
 
 
 class SwitchingState(eqx.Module, Summaries):

@@ -97,7 +97,7 @@ Step = LinearStep | LinearisedStep
 def first_beliefs(model: SwitchingModel, dtype: Any) -> Belief:
     """Each regime's belief about the first state."""
     means, covs, _ = model.priors(dtype)
-    return each(lambda *moments: belief.start(Prior(*moments, ()), steps.SLACK), means, covs)
+    return each(lambda mean, cov: belief.start(Prior(mean, cov, ()), steps.SLACK), means, covs)
 
 
 class RegimeSteps(eqx.Module):

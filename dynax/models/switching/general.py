@@ -117,7 +117,8 @@ class Switching(SwitchingModel):
         found = [of(regime) for regime in self.regimes]
         moments = [(mean, as_matrix(cov)) for mean, cov in map(MultivariateNormal.moments, found)]
         _agreed("number of sensors", [len(mean) for mean, _ in moments])
-        return MultivariateNormal(*_stack(moments), found[0].angles)
+        means, covs = _stack(moments)
+        return MultivariateNormal(means, covs, found[0].angles)
 
     def priors(self, dtype: Any) -> Prior:
         """The distribution of the first state, in arrays that lead with K."""

@@ -41,7 +41,7 @@ _NAMES = ("F", "m0", "H", "Q", "P0", "b", "B", "R", "d", "D")
 class _RegimeOf(eqx.Module):
     """One regime's part of a function of `u`."""
 
-    function: Callable[[PyTree], Array]
+    function: Callable[[PyTree], Any]
     regime: Regime
     name: str = eqx.field(static=True)
     count: int = eqx.field(static=True)
