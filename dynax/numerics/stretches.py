@@ -22,6 +22,7 @@ from dynax.numerics.chunking import for_whole_batch
 from dynax.numerics.dispatch import fused
 from dynax.numerics.programs import Program
 from dynax.numerics.scan import Step, scan_values
+from dynax.numerics.summation import RunningSum
 from dynax.numerics.windows import row_shapes, window, with_window
 
 SHORTEST = 32 * WIDTH
@@ -38,6 +39,24 @@ Agrees = Callable[[Any, Any], Bool[Array, ""]]
 """`agrees(assumed, arrived)`: whether a stretch's first carry was near enough the true one."""
 
 
+def _add(total: PyTree, term: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, total, term)
+
+
+def _blank_sum(step: Step, carry: Any, rows: PyTree) -> PyTree:
+    return jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(lambda *given: step(*given), carry, row_shapes(rows))[1][1]
+    )
+
+
+def _summing(step: Step, add: Callable[[Any, PyTree], Any]) -> Step:
+    def with_total(state: tuple[Any, Any], row: PyTree) -> tuple[Any, PyTree]:
+        carry, (output, term) = step(state[0], row)
+        return (carry, add(state[1], term)), output
+
+    return with_total
+
+
 class Whole:
     """The series as one stretch."""
 
@@ -52,8 +71,19 @@ class Whole:
         return scan_values(step, first, rows)[1], jnp.bool_(True)
 
     def scan_back(self, step: Step, last: Any, rows: PyTree, _: Agrees) -> Outcome:
-        """The same, from the last row to the first."""
-        return scan_values(step, last, rows, reverse=True)[1], jnp.bool_(True)
+        """The same from the last row to the first, where a step gives an output and a term.
+
+        The terms come back summed.
+        """
+        blank = _blank_sum(step, last, rows)
+        if len(jax.tree.leaves(rows)[0]) < SHORTEST:
+            (_, total), outputs = scan_values(
+                _summing(step, _add), (last, blank), rows, reverse=True
+            )
+            return (outputs, total), jnp.bool_(True)
+        start = last, RunningSum.zeros_like(blank)
+        (_, total), outputs = scan_values(_summing(step, RunningSum.add), start, rows, reverse=True)
+        return (outputs, total.value), jnp.bool_(True)
 
 
 class Stretches(NamedTuple):
@@ -78,18 +108,29 @@ class Stretches(NamedTuple):
 
     def scan(self, step: Step, first: Any, rows: PyTree, agrees: Agrees) -> Outcome:
         """The outputs of `lax.scan`, in this layout, and whether the stretches came to agree."""
-        return _until_agreed(step, first, rows, agrees, reverse=False)
+
+        def without_terms(carry: Any, row: PyTree) -> tuple[Any, PyTree]:
+            carry, output = step(carry, row)
+            return carry, (output, None)
+
+        (outputs, _), agreed = _until_agreed(without_terms, first, rows, agrees, reverse=False)
+        return outputs, agreed
 
     def scan_back(self, step: Step, last: Any, rows: PyTree, agrees: Agrees) -> Outcome:
-        """The same from the last row to the first, with the outputs in order of time."""
-        outputs, agreed = _until_agreed(step, last, rows, agrees, reverse=True)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.length], outputs), agreed
+        """As `Whole.scan_back`. The outputs are in order of time."""
+        (outputs, total), agreed = _until_agreed(step, last, rows, agrees, reverse=True)
+        outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.length], outputs)
+        return (outputs, total), agreed
 
 
-def _over_window(reverse: bool, step: Program, carry: Any, rows: PyTree) -> tuple[Any, PyTree]:
-    carry, outputs = lax.scan(lambda *given: step(*given), carry, rows, reverse=reverse)
+def _over_window(
+    reverse: bool, step: Program, carry: Any, rows: PyTree
+) -> tuple[Any, PyTree, PyTree]:
+    start = carry, _blank_sum(step, carry, rows)
+    (carry, totals), outputs = lax.scan(_summing(step, _add), start, rows, reverse=reverse)
     # Outputs that no other pass reads are turned while they are in the cache.
-    return carry, jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0) if reverse else x, outputs)
+    outputs = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0) if reverse else x, outputs)
+    return carry, outputs, jax.tree.map(lambda x: x.sum(-1), totals)
 
 
 _KERNELS = {reverse: fused(functools.partial(_over_window, reverse)) for reverse in (False, True)}
@@ -101,26 +142,31 @@ def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse:
     kernel, windows = functools.partial(_KERNELS[reverse], wide_step), size // _WINDOW
     warm_up = min(size, max(size // 16, 64), 512) // _WINDOW
 
-    def cross(count: Array, state: tuple[Any, PyTree]) -> tuple[Any, PyTree]:
+    _, table, total = jax.tree.map(
+        jnp.zeros_like,
+        jax.eval_shape(functools.partial(_over_window, reverse), wide_step, guesses, rows),
+    )
+    nothing = RunningSum.zeros_like(total)
+
+    def cross(count: Array, state: tuple[Any, PyTree, RunningSum]) -> tuple[Any, ...]:
         origin = _WINDOW * (windows - 1 - count if reverse else count)
-        carry, outputs = kernel(state[0], window(rows, origin, _WINDOW))
-        return carry, with_window(state[1], origin, outputs, axis)
+        carry, outputs, total = kernel(state[0], window(rows, origin, _WINDOW))
+        return carry, with_window(state[1], origin, outputs, axis), state[2].add(total)
 
     def sweep(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        sweeps, _, assumed, outputs = state
+        sweeps, _, assumed, table, _ = state
         skipped = jnp.where(sweeps == 0, jnp.int32(windows - warm_up), 0)
-        ends, outputs = lax.fori_loop(skipped, jnp.int32(windows), cross, (assumed, outputs))
+        ends, *found = lax.fori_loop(skipped, jnp.int32(windows), cross, (assumed, table, nothing))
         arrived = handed_on(first, ends, reverse=reverse)
         agreed = (sweeps > 0) & for_whole_batch(each_block(agrees, assumed, arrived).all())
-        return sweeps + 1, agreed, arrived, outputs
+        return sweeps + 1, agreed, arrived, *found
 
-    shapes = jax.eval_shape(functools.partial(_over_window, reverse), wide_step, guesses, rows)[1]
-    _, agreed, _, outputs = lax.while_loop(
+    _, agreed, _, table, total = lax.while_loop(
         lambda state: ~state[1] & (state[0] < _MOST_SWEEPS),
         sweep,
-        (jnp.int32(0), jnp.bool_(False), guesses, jax.tree.map(jnp.zeros_like, shapes)),
+        (jnp.int32(0), jnp.bool_(False), guesses, table, nothing),
     )
-    return outputs, agreed
+    return (table, total.value), agreed
 
 
 Layout = Whole | Stretches

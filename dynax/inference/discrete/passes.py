@@ -15,22 +15,14 @@ from jax.custom_derivatives import zero_from_primal
 from jaxtyping import Array, Float
 
 from dynax.core.moves import Moves
-from dynax.inference.discrete import counts, logarithms, scaled
+from dynax.inference.discrete import logarithms, scaled
+from dynax.inference.discrete.score import Score, from_logarithms
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
-from dynax.numerics.chunking import where_rows
 from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
 from dynax.numerics.stretches import Layout
 
 Found = TypeVar("Found")
-
-
-class Score(NamedTuple):
-    """The log-likelihood's derivatives in the log-emissions, `first` and `moves`."""
-
-    probs: Float[Array, "T S"]
-    first: Float[Array, " S"]
-    moves: Moves
 
 
 class Expectations(NamedTuple):
@@ -44,8 +36,8 @@ class Expectations(NamedTuple):
 
 
 def _guarded(
-    from_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]] | None,
-    from_logarithms: Callable[[Trellis, logarithms.Forward, bool], Found],
+    after_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]] | None,
+    after_exact: Callable[[Trellis, logarithms.Forward, bool], Found],
 ) -> Callable[[Trellis, bool], tuple[Found, Evidence]]:
     """A pass, from two ways to finish it: after a scaled forward pass, and after an exact one.
 
@@ -54,11 +46,11 @@ def _guarded(
 
     def exact(trellis: Trellis, parallel: bool = False) -> tuple[Found, Evidence]:
         found = logarithms.forward(trellis, parallel)
-        return from_logarithms(trellis, found, parallel), found.evidence
+        return after_exact(trellis, found, parallel), found.evidence
 
     def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
-        found = scaled.forward(layout, trellis, keep=from_scaled is not None)
-        result, sure = from_scaled(layout, trellis, found) if from_scaled else (None, True)
+        found = scaled.forward(layout, trellis, keep=after_scaled is not None)
+        result, sure = after_scaled(layout, trellis, found) if after_scaled else (None, True)
         return found.sure & sure, (result, Evidence(found.log_likelihood, trellis.end))
 
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
@@ -69,26 +61,18 @@ def _guarded(
     return lambda trellis, parallel: exact(trellis, True) if parallel else in_turn(trellis)
 
 
-def _score_from_scaled(
-    layout: Layout, trellis: Trellis, found: scaled.Forward
-) -> tuple[Score, Any]:
-    (probs, filtered, factors), sure = scaled.backward(
-        layout, trellis, found, lambda p, gains, factors: (p * factors, p * gains, factors)
-    )
-    in_moves = counts.from_scaled(trellis, filtered, factors)
-    return Score(where_rows(trellis.real, probs, 0), factors[0], in_moves), sure
-
-
 def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel: bool) -> Score:
     factors = logarithms.backward(trellis, found, parallel)
-    probs = where_rows(trellis.real, jnp.exp(found.predicted + factors), 0)
-    in_moves = counts.from_logarithms(trellis, found.predicted + found.gains, factors, probs)
-    in_first = jnp.exp(jnp.minimum(factors[0], jnp.log(jnp.finfo(probs.dtype).max / 4)))
-    return Score(probs, in_first, in_moves)
+    return from_logarithms(trellis, found.predicted, found.gains, factors)
+
+
+def _smoothed_from_scaled(layout: Layout, trellis: Trellis, found: scaled.Forward) -> tuple:
+    score, sure = scaled.backward(layout, trellis, found, slopes=False)
+    return score.probs, sure
 
 
 _likelihood = _guarded(None, lambda *_: None)
-_score = _guarded(_score_from_scaled, _score_from_logarithms)
+_score = _guarded(functools.partial(scaled.backward, slopes=True), _score_from_logarithms)
 _filtered = _guarded(
     lambda layout, _, found: (layout.join(found.predicted * found.gains), True),
     lambda _, found, __: jnp.exp(found.predicted + found.gains),
@@ -98,7 +82,7 @@ _log_filtered = _guarded(
     lambda _, found, __: found.predicted + found.gains,
 )
 _smoothed = _guarded(
-    lambda *given: scaled.backward(*given, lambda predicted, _, factors: predicted * factors),
+    _smoothed_from_scaled,
     lambda trellis, found, parallel: jnp.exp(
         found.predicted + logarithms.backward(trellis, found, parallel)
     ),

@@ -24,14 +24,15 @@ def _traced_back(layout: Layout, trellis: Trellis, scores: Array) -> tuple[Array
     """At each step the state with the largest score, counting its move to the next step's."""
     constant, varying = trellis.onward(MAX_SUM)
 
-    def step(later: Int[Array, ""], row: Any) -> tuple[Array, Array]:
+    def step(later: Int[Array, ""], row: Any) -> tuple[Array, Any]:
         (continued, own), scores = row
         moves = eqx.combine(constant, own).into(MAX_SUM, later, scores)
         state = first_largest(lax.select(continued, scores + moves, scores))
-        return state, state
+        return state, (state, None)
 
     rows = layout.split((trellis.continued, varying)), scores
-    return layout.scan_back(step, jnp.int32(0), rows, jnp.equal)
+    (path, _), agreed = layout.scan_back(step, jnp.int32(0), rows, jnp.equal)
+    return path, agreed
 
 
 def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> Int[Array, " T"]:

@@ -7,7 +7,6 @@ weight stays below rounding throughout, it cannot have changed an answer.
 The forward tables are in the `Layout` that a pass is given.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,8 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from dynax.inference.discrete.score import Score, as_moves, over_series, pulled_back
 from dynax.inference.discrete.trellis import Trellis
-from dynax.numerics.algebra import epsilon, total
+from dynax.numerics.algebra import SMALL, epsilon, indices, total
 from dynax.numerics.semirings import SUM_PRODUCT
 from dynax.numerics.stretches import Layout
 
@@ -72,24 +72,42 @@ def forward(layout: Layout, trellis: Trellis, *, keep: bool) -> Forward:
 
 
 def backward(
-    layout: Layout, trellis: Trellis, found: Forward, keep: Callable[[Array, Array, Array], Any]
-) -> tuple[Any, Bool[Array, ""]]:
-    """`keep(predicted, gains, factors)` of each step in order, and whether it is sure.
+    layout: Layout, trellis: Trellis, found: Forward, *, slopes: bool
+) -> tuple[Score, Bool[Array, ""]]:
+    """The smoothed probabilities, with the rest of the score if `slopes`; and whether it is sure.
 
     The data from a step on change its `predicted` probabilities by its `factors`.
     """
     (constant, varying), ones = trellis.onward(), jnp.ones_like(trellis.first)
+    # The outer products of a large matrix add up faster afterwards, as one matrix product.
+    by_product = len(ones) > SMALL and trellis.is_dense
 
-    def step(later: Array, row: Any) -> tuple[Array, Array]:
-        (continued, own), predicted, gains = row
+    def step(later: Array, row: Any) -> tuple[Array, Any]:
+        (is_first, real, continued, own), predicted, gains = row
         pulled = eqx.combine(constant, own).pull(SUM_PRODUCT, later)
         factors = lax.select(continued, gains * pulled, gains)
-        factors = factors * (1 / total(predicted * factors))
-        return factors, keep(predicted, gains, factors)
+        scale = 1 / total(predicted * factors)
+        factors = factors * scale
+        probs = jnp.where(real, predicted * factors, 0)
+        if not slopes:
+            return factors, ((probs, None), (None, None))
+        in_first, filtered = jnp.where(is_first, factors, 0), predicted * gains * scale
+        if by_product:
+            return factors, ((probs, (filtered, factors)), (in_first, None))
+        filtered = jnp.where(continued, filtered, 0)
+        in_constant, in_own = pulled_back(SUM_PRODUCT, constant, own, filtered, later)
+        return factors, ((probs, in_own), (in_first, in_constant))
 
     def agrees(assumed: Array, arrived: Array) -> Array:
         slack = ROUNDING * epsilon(ones) * lax.max(assumed, ones)
         return jnp.all(lax.abs(arrived - assumed) <= slack)
 
-    rows = layout.split((trellis.continued, varying)), found.predicted, found.gains
-    return layout.scan_back(step, ones, rows, agrees)
+    masks = indices(trellis.steps) == 0, trellis.real, trellis.continued
+    rows = layout.split((*masks, varying)), found.predicted, found.gains
+    ((probs, each), (in_first, in_constant)), agreed = layout.scan_back(step, ones, rows, agrees)
+    if not slopes:
+        return Score(probs, None, None), agreed
+    in_moves = (
+        over_series(trellis, SUM_PRODUCT, *each) if by_product else as_moves(in_constant, each)
+    )
+    return Score(probs, in_first, in_moves), agreed

@@ -101,6 +101,11 @@ class Trellis(NamedTuple):
         """Which steps have a real one after them."""
         return indices(self.steps) + 1 < self.end
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether the moves hold an S by S matrix."""
+        return any(x.shape[-2:] == 2 * self.first.shape for x in jax.tree.leaves(self.moves))
+
     def log_emissions(self) -> Float[Array, "T S"]:
         """Those of every step."""
         if self.emit is None:
@@ -114,7 +119,7 @@ class Trellis(NamedTuple):
         return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
 
     def ready_to_loop(self) -> "Trellis":
-        """The same trellis, `evaluated` if its emissions would keep a loop from being one kernel."""
+        """The same trellis, `evaluated` unless its emissions fit in a loop's one kernel."""
         fuses = self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
         return self if fuses else self.evaluated()
 
@@ -128,9 +133,7 @@ class Trellis(NamedTuple):
             return lax.cond(for_whole_batch(sure), lambda: result, otherwise)
 
         # A large structured step is a vector operation already, and is slow to forget.
-        size = len(self.first)
-        is_dense = any(leaf.shape[-2:] == (size, size) for leaf in jax.tree.leaves(self.moves))
-        if self.steps < SHORTEST or (size > _FEW_STATES and not is_dense):
+        if self.steps < SHORTEST or (len(self.first) > _FEW_STATES and not self.is_dense):
             return tried(Whole(), last_resort)
         return tried(Stretches(self.steps), lambda: tried(Whole(), last_resort))
 
