@@ -90,12 +90,13 @@ class Mamba(SequenceLayer):
         B, C, low_rank = jnp.split(x @ self.select_weight, [states, 2 * states], axis=1)
         step = jax.nn.softplus(low_rank @ self.step_weight + self.step_bias[None])
         pole = -capped_exp(self.log_rate)
-        hidden, y = linear_recurrence(
-            lambda row: (decay_change(row.step[None] * pole), jnp.outer(row.B, row.step * row.x)),
-            lambda row, hidden: (row.C[:, None] * hidden).sum(0),
-            hidden,
-            _Selection(x, step, B, C),
-        )
+
+        # As matrix products, the write and the read have faster gradients than as broadcasts.
+        def terms(row: _Selection) -> tuple[Array, Array]:
+            return decay_change(row.step[None] * pole), jnp.tensordot(row.B, row.step * row.x, 0)
+
+        rows = _Selection(x, step, B, C)
+        hidden, y = linear_recurrence(terms, lambda row, hidden: row.C @ hidden, hidden, rows)
         gated = (y + self.skip[None] * x) * jax.nn.silu(u @ self.gate_weight)
         return (wide[length:], hidden), gated @ self.out_weight
 

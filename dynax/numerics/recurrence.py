@@ -7,19 +7,25 @@ The CPU has no cores to spare for that, and is fastest going step by step.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Inexact, PyTree
 
+from dynax.numerics.derivatives import with_derivatives_of
+from dynax.numerics.programs import Program
+from dynax.numerics.windows import row_shapes
+
 State = Inexact[Array, "*state"]
+States = Inexact[Array, "T *state"]
 Terms = Callable[[PyTree], tuple[State, State]]
 Read = Callable[[PyTree, State], Array]
 
 SERIES_RADIUS = 0.25
 
-_BLOCK = 32
+_BLOCK = 8
 """The CPU keeps one state in this many for the gradient, and finds the rest again in cache."""
 
 
@@ -46,30 +52,62 @@ def decay_change(log_decay: Float[Array, "..."]) -> Float[Array, "..."]:
 decay_change.defjvps(lambda tangent, change, _: (1 + change) * tangent)
 
 
-def _all_at_once(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
-    def join(first: tuple[State, State], then: tuple[State, State]) -> tuple[State, State]:
+def _associative(start: State, changes: States, drives: States) -> States:
+    def join(first: tuple[States, States], then: tuple[States, States]) -> tuple[States, States]:
         return advance(first[0], then[0], then[0]), advance(first[1], *then)
 
-    states = advance(start[None], *lax.associative_scan(join, jax.vmap(terms)(rows)))
+    return advance(start[None], *lax.associative_scan(join, (changes, drives)))
+
+
+def _loop(start: State, changes: States, drives: States) -> States:
+    return lax.scan(lambda state, step: (advance(state, *step),) * 2, start, (changes, drives))[1]
+
+
+_sequential = jax.custom_jvp(_loop)
+
+
+@_sequential.defjvp
+def _sequential_jvp(primals: tuple, tangents: tuple) -> tuple[States, States]:
+    # The tangents obey the same recurrence, so the loop that runs backwards is as bare as this.
+    (start, changes, _), (start_dot, changes_dot, drives_dot) = primals, tangents
+    states = _sequential(*primals)
+    before = jnp.concatenate([start[None], states[:-1]])
+    return states, _loop(start_dot, changes, drives_dot + changes_dot * before)
+
+
+def _in_stages(
+    solve: Callable[..., States], terms: Terms, read: Read, start: State, rows: PyTree
+) -> tuple[State, Array]:
+    """All the terms, then all the states, then all the outputs."""
+    states = solve(start, *jax.vmap(terms)(rows))
     return states[-1], jax.vmap(read)(rows, states)
 
 
-def _step_by_step(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
+def _in_one_loop(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
     def step(state: State, row: PyTree) -> tuple[State, Array]:
         state = advance(state, *terms(row))
         return state, read(row, state)
 
-    def block(state: State, rows: PyTree) -> tuple[State, Array]:
-        return lax.scan(step, state, rows)
+    return lax.scan(step, start, rows)
 
-    count = len(jax.tree.leaves(rows)[0]) // _BLOCK
+
+# One loop is fastest for values, but its derivative is twenty small operations a step.
+_block = with_derivatives_of(partial(_in_stages, _sequential), _in_one_loop)
+
+
+def _in_blocks(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
+    block = jax.checkpoint(partial(_block, terms, read), prevent_cse=False)
+    count, left_over = divmod(len(jax.tree.leaves(rows)[0]), _BLOCK)
     if count < 2:
-        return block(start, rows)
+        return _block(terms, read, start, rows)
     whole = count * _BLOCK
     blocks = jax.tree.map(lambda x: x[:whole].reshape(count, _BLOCK, *x.shape[1:]), rows)
-    state, outputs = lax.scan(jax.checkpoint(block, prevent_cse=False), start, blocks)
-    state, rest = block(state, jax.tree.map(lambda x: x[whole:], rows))
-    return state, jnp.concatenate([outputs.reshape(whole, *outputs.shape[2:]), rest])
+    state, outputs = lax.scan(block, start, blocks)
+    outputs = outputs.reshape(whole, *outputs.shape[2:])
+    if not left_over:
+        return state, outputs
+    state, rest = _block(terms, read, state, jax.tree.map(lambda x: x[whole:], rows))
+    return state, jnp.concatenate([outputs, rest])
 
 
 def linear_recurrence(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
@@ -77,9 +115,7 @@ def linear_recurrence(terms: Terms, read: Read, start: State, rows: PyTree) -> t
 
     The leaves of `rows` lead with time, and have at least one row.
     """
-    return lax.platform_dependent(
-        start,
-        rows,
-        cpu=lambda *given: _step_by_step(terms, read, *given),
-        default=jax.checkpoint(lambda *given: _all_at_once(terms, read, *given)),
-    )
+    row = row_shapes(rows)
+    given = Program.of(terms, row), Program.of(read, row, start), start, rows
+    at_once = jax.checkpoint(partial(_in_stages, _associative))
+    return lax.platform_dependent(*given, cpu=_in_blocks, default=at_once)

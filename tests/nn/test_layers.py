@@ -69,7 +69,7 @@ def check_values_and_gradients(evaluate, layer, u):
 
 
 @both
-@pytest.mark.parametrize("evaluate", [parallel, streamed])
+@pytest.mark.parametrize("evaluate", [parallel, pytest.param(streamed, marks=slow)])
 def test_values_and_gradients_are_those_of_the_loop(kind, evaluate, x64):
     check_values_and_gradients(evaluate, make(kind), inputs())
 
@@ -168,6 +168,7 @@ def test_float32_keeps_a_decay_too_slow_to_tell_from_none(kind):
     assert_close(layer(u), naive(layer, u), 2e-5)
 
 
+@slow
 @both
 @given(seed=st.integers(0, 2**31), scale=st.sampled_from([1.0, 30.0, 1e3, 1e30]))
 def test_no_parameters_of_the_dynamics_make_it_blow_up(kind, seed, scale):
