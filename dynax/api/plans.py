@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dynax.api.starting import started
+from dynax.api.starting import each_series, started
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.sequences import Sequences, on_host
@@ -19,14 +19,6 @@ from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.discrete.redrawing import Redrawn
-
-
-def each_series(data: Data | Sequences) -> list[Data]:
-    """The series on the host, without padding."""
-    if isinstance(data, Data):
-        return [on_host(data)]
-    data = on_host(data)
-    return [data.data(number) for number in range(len(data))]
 
 
 def _recipe(model: StateSpaceModel, options: Options) -> ManyMaxima | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dynax.api.batching import as_series
-from dynax.api.plans import each_series
+from dynax.api.starting import each_series
 from dynax.core.arrays import is_traced
 from dynax.core.checks import check_finite
 from dynax.core.distributions import SplineDensity

@@ -7,16 +7,30 @@ from jaxtyping import Float
 from dynax.core.data import Data
 from dynax.core.sequences import Sequences, on_host
 from dynax.learning.layout import vector_of
+from dynax.learning.restarts import generator
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.parametric import Parametric
+
+
+def each_series(data: Data | Sequences) -> list[Data]:
+    """The series on the host, without padding."""
+    if isinstance(data, Data):
+        return [on_host(data)]
+    data = on_host(data)
+    return [data.data(number) for number in range(len(data))]
 
 
 def started(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
     """The model from which to fit these data. Of many series, the longest speaks for all."""
+    if isinstance(model, ManyMaxima) and model.has_guesses:
+        series = each_series(data)
+        with np.errstate(all="ignore"):
+            return model.sized(series).draws(series, 0, generator(None))[0]
     if not isinstance(model, Parametric) or not model.has_guesses:
         return model
-    series = data if isinstance(data, Data) else data.data(int(np.argmax(data.lengths)))
-    return model.guessed(on_host(series))
+    longest = data if isinstance(data, Data) else data.data(int(np.argmax(data.lengths)))
+    return model.guessed(on_host(longest))
 
 
 def own_starts(model: StateSpaceModel, batch: Data) -> Float[np.ndarray, "series p"] | None:

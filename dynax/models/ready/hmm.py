@@ -14,6 +14,7 @@ from dynax.core.sequences import on_host
 from dynax.models.discrete import clustering
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.discrete.blanks import FAMILIES, Blank, uniform
+from dynax.models.discrete.covariates import input_names
 from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.discrete.redrawing import Guessed, observed
@@ -33,6 +34,10 @@ class UnstartedHMM(DiscreteModel, ManyMaxima):
     def size(self) -> int:
         """The number of states."""
         return self.blank.states
+
+    def input_names(self) -> tuple[str, ...]:
+        """The inputs that the transitions read by name."""
+        return input_names(self.transition_matrix)
 
     def chain(self) -> dict[str, Any]:
         """The first probabilities and the transitions, all learned unless they were given."""
