@@ -25,3 +25,7 @@ def release_compiled_code():
     """Thousands of live executables exhaust the process's memory maps."""
     yield
     jax.clear_caches()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole-table", action="store_true", help="run every cell of test_together")

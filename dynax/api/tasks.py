@@ -12,10 +12,14 @@ from dynax.core.errors import InputError
 from dynax.core.results import Moments, Posterior
 from dynax.core.time_variation import check_length
 from dynax.inference import simulation
+from dynax.inference.advice import methods_for, mismatch
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.discrete.simulation import simulate as simulate_regimes
+from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.evidence import IMPOSSIBLE, Evidence
 from dynax.inference.gaussian.kalman import Kalman
+from dynax.inference.gaussian.nonlinear.filters import Linearising
+from dynax.inference.gaussian.nonlinear.iterated import IteratedSmoother
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
@@ -23,17 +27,11 @@ from dynax.models.discrete.base import DiscreteModel
 from dynax.models.discrete.factorial import FactorialHMM
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.switching.base import SwitchingModel
-from dynax.models.switching.linear import SwitchingLinearGaussian
 
 Outcome = tuple[Any, Evidence | None]
 """What `task(method, model, data, key, *options)` returns."""
 
-_CHOICES = {
-    SwitchingLinearGaussian: "dx.GPB(2), dx.IMM(), dx.RBPF(particles) or dx.Variational()",
-    SwitchingModel: "dx.IMM(dx.EKF()), dx.GPB(2, dx.UKF()) or dx.ParticleFilter(particles)",
-    StateSpaceModel: "dx.ParticleFilter(particles), dx.EKF(), dx.UKF() or dx.EnKF(members)",
-}
-"""The approximate methods for each kind of model. The first kind that fits counts."""
+_GAUSSIAN = Linearising | IteratedSmoother | EnKF
 
 
 def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
@@ -56,13 +54,14 @@ def choose(
     if method is None and isinstance(model, DiscreteModel):
         return ForwardBackward(), model
     if method is None:
-        choices = next(names for kind, names in _CHOICES.items() if isinstance(model, kind))
         raise InputError(
             f"No method is exact for a {type(model).__name__}, so choose one as method= (in fit, "
-            f"inference=): {choices}."
+            f"inference=): {methods_for(model)}."
         )
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
+    if isinstance(method, _GAUSSIAN) and isinstance(model, DiscreteModel | SwitchingModel):
+        raise mismatch(type(method).__name__, "a model whose states are all continuous", model)
     return method, model
 
 

@@ -22,7 +22,9 @@ def _any_model(
     model: StateSpaceModel, steps: int, inputs: PyTree, start: PyTree, key: PRNGKeyArray, dtype: Any
 ) -> tuple[PyTree, PyTree]:
     first_key, state_key, sensor_key = jax.random.split(key, 3)
-    first = cast(model.at(0).initial().sample(first_key) if start is None else start, dtype)
+    first = cast(model.at(0).initial().sample(first_key), dtype)
+    if start is not None:  # A regime in it must stay a whole number.
+        first = jax.tree.map(lambda drawn, given: jnp.asarray(given, drawn.dtype), first, start)
 
     def move(x: PyTree, row: Any) -> tuple[PyTree, PyTree]:
         t, u, key = row

@@ -14,6 +14,7 @@ from dynax.core.precision import cast
 from dynax.core.regimes import RegimePosterior
 from dynax.core.results import Forecast, Moments
 from dynax.core.time_variation import at_step, is_per_step
+from dynax.inference.advice import mismatch
 from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.discrete import forecasting, logarithms, passes, paths
 from dynax.inference.discrete.odds import Odds, log_emissions
@@ -31,10 +32,7 @@ from dynax.numerics.windows import row
 
 def _discrete(model: StateSpaceModel) -> DiscreteModel:
     if not isinstance(model, DiscreteModel):
-        raise InputError(
-            "ForwardBackward needs a model with finitely many states, such as a dx.HMM, not a "
-            f"{type(model).__name__}."
-        )
+        raise mismatch("ForwardBackward", "a model with finitely many states", model)
     return model
 
 

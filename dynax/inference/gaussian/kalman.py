@@ -16,6 +16,7 @@ from dynax.core.errors import InputError
 from dynax.core.results import Moments, Summaries
 from dynax.core.system import Affine, System
 from dynax.core.time_variation import at_step, per_step_shapes
+from dynax.inference.advice import mismatch
 from dynax.inference.checked import CheckedMethod
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief, parallel
@@ -52,10 +53,7 @@ def as_linear(model: StateSpaceModel) -> LinearGaussian:
     """The unwrapped model, which must be linear."""
     model = paramax.unwrap(model)
     if not isinstance(model, LinearGaussian):
-        raise InputError(
-            f"Kalman needs a LinearGaussian model, not a {type(model).__name__}. Use dx.EKF(), "
-            "dx.UKF() or dx.EnKF(members)."
-        )
+        raise mismatch("Kalman", "a LinearGaussian model", model)
     return model
 
 

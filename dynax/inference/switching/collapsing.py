@@ -21,6 +21,7 @@ from dynax.core.checks import check_count
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.results import Forecast, Moments
+from dynax.inference.advice import mismatch
 from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.belief import Belief
@@ -77,11 +78,16 @@ class Collapsing(CheckedMethod):
     def _setting(self, model: StateSpaceModel, step: Array, u: PyTree, dtype: Any) -> Setting:
         setting = setting_at(model, step, u, dtype)
         if not isinstance(setting.model, SwitchingModel):
-            raise InputError(
-                f"{type(self).__name__} needs a dx.SwitchingLinearGaussian or a dx.Switching, not "
-                f"a {type(setting.model).__name__}."
-            )
+            needs = "a dx.SwitchingLinearGaussian or a dx.Switching"
+            raise mismatch(type(self).__name__, needs, setting.model)
         return setting
+
+    def sample_posterior(self, model: StateSpaceModel, data: Data, key: Any, count: int) -> Any:
+        """Refused: collapsing keeps no joint distribution over the steps."""
+        raise InputError(
+            f"{type(self).__name__} draws no paths. Use dx.RBPF(particles), or for nonlinear "
+            "regimes dx.ParticleFilter(particles)."
+        )
 
     def _steps(
         self, name: str, model: StateSpaceModel, state: SwitchingState, u: PyTree | None

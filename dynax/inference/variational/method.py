@@ -6,6 +6,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
+from dynax.inference.advice import mismatch
 from dynax.inference.evidence import Evidence
 from dynax.inference.factorial import mean_field
 from dynax.inference.method import Method
@@ -27,7 +28,7 @@ def _passes_of(model: StateSpaceModel) -> Any:
         if isinstance(model, kind):
             return passes
     kinds = " or a ".join(f"dx.{kind.__name__}" for kind in _FACTORISATIONS)
-    raise InputError(f"Variational needs a {kinds}, not a {type(model).__name__}.")
+    raise mismatch("Variational", f"a {kinds}", model)
 
 
 def _cannot_filter() -> InputError:

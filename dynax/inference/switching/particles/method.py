@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data
-from dynax.core.errors import InputError
 from dynax.core.results import Forecast, Moments
+from dynax.inference.advice import mismatch
 from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.evidence import NOISELESS, Evidence
 from dynax.inference.gaussian.belief import Belief
@@ -58,10 +58,7 @@ class RBPFPosterior(SwitchingPosterior):
 
 def _as_linear(model: StateSpaceModel, u: PyTree | None = None) -> SwitchingLinearGaussian:
     if not isinstance(model, SwitchingLinearGaussian):
-        raise InputError(
-            f"RBPF needs a dx.SwitchingLinearGaussian, not a {type(model).__name__}. Use "
-            "dx.ParticleFilter(particles)."
-        )
+        raise mismatch("RBPF", "a dx.SwitchingLinearGaussian", model)
     check_inputs_are_read(model, u)
     return model
 
