@@ -9,14 +9,14 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.core.data import Data
 from dynax.core.distributions.base import Distribution
-from dynax.core.distributions.moments import covariance_of, mean_of
+from dynax.core.distributions.entries import circular_entries
+from dynax.core.distributions.moments import covariance_of, mean_of, pooled_moments
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.results import Moments
 from dynax.inference.discrete import histories
-from dynax.inference.discrete.mixtures import RegimeForecast, if_arrays, mixture_moments
+from dynax.inference.discrete.mixtures import RegimeForecast, if_arrays
 from dynax.inference.discrete.odds import Odds
-from dynax.inference.discrete.quantiles import circular_entries
 from dynax.inference.evidence import Evidence
 from dynax.inference.looping import over_time, with_next
 from dynax.models.conditionals import moments
@@ -42,7 +42,7 @@ def _mixture(
 
     means, covs, components = jax.vmap(of_state)(indices(model.size))
     circular = circular_entries(model.emitted(jnp.int32(0), u, past))
-    seen = mixture_moments(probs, means, covs, circular)
+    seen = pooled_moments(probs, means, covs, circular)
     return RegimeForecast.of(seen, model.regime_probs(probs), probs, components)
 
 

@@ -3,9 +3,10 @@
 Given the regimes, the last p values are Gaussian. There is one Gaussian for each history of
 the latest few regimes, and those that come to differ only before that are merged into one
 with the same mean and covariance. A step is linear given its regime, which depends on nothing
-but the regime before, so merging changes no later mean or covariance (Krolzig 2000).
+but the regime before, so merging changes no later mean or covariance.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,9 +17,10 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.data import Data
 from dynax.core.distributions import Normal
-from dynax.inference.discrete.mixtures import RegimeForecast, mixture_moments
+from dynax.core.distributions.moments import pooled_moments
+from dynax.inference.discrete.mixtures import RegimeForecast
 from dynax.inference.discrete.odds import Odds
-from dynax.inference.looping import over_time, with_next
+from dynax.inference.looping import over_time
 from dynax.models.discrete.autoregression import Autoregression, Dynamics
 from dynax.models.discrete.lagged import Lagged
 from dynax.numerics.algebra import diagonal, indices, outer, take
@@ -28,6 +30,8 @@ from dynax.numerics.windows import row
 
 _HISTORIES = 64
 """How many are kept apart, unless the filter has more."""
+
+_product = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 class Histories(NamedTuple):
@@ -43,8 +47,9 @@ class Histories(NamedTuple):
         regimes, count = model.sizes.regimes, max(model.size, model.sizes.regimes**2)
         while regimes > 1 and count * regimes <= _HISTORIES:
             count *= regimes
-        copies, past = count // model.size, odds.past
-        lags = jax.vmap(lambda state: model.lags_in(state, past).ravel())(indices(model.size))  # pyright: ignore
+        past: Any = odds.past
+        lags = jax.vmap(lambda state: model.lags_in(state, past).ravel())(indices(model.size))
+        copies = count // model.size
         probs, lags = jnp.repeat(odds.probs / copies, copies), jnp.repeat(lags, copies, axis=0)
         return cls(probs, lags, jnp.zeros(lags.shape + lags.shape[-1:], lags.dtype))
 
@@ -56,11 +61,10 @@ class Histories(NamedTuple):
 
         def extend(mean: Array, cov: Array, own: Dynamics) -> tuple[Array, Array]:
             m, ar = len(own.intercept), jnp.hstack(own.ar)
-            product = lambda a, b: jnp.matmul(a, b, precision=lax.Precision.HIGHEST)  # noqa: E731
-            across = product(ar, cov)
-            newest = product(across, ar.T) + own.variance
+            across = _product(ar, cov)
+            newest = _product(across, ar.T) + own.variance
             across, newest = across[:, :-m], (newest + newest.T) / 2
-            mean = jnp.concatenate([own.intercept + product(ar, mean), mean[:-m]])
+            mean = jnp.concatenate([own.intercept + _product(ar, mean), mean[:-m]])
             return mean, jnp.block([[newest, across], [across.T, cov[:-m, :-m]]])
 
         own = jax.tree.map(self._per_history, now)
@@ -91,8 +95,8 @@ class Histories(NamedTuple):
         """One step on: the oldest regime is merged away, and a new one drawn."""
         probs, means, covs = (x.reshape(-1, len(matrix), *x.shape[1:]) for x in self)
         totals = probs.sum(axis=1, keepdims=True)
-        merged = jax.vmap(mixture_moments)(probs / jnp.where(totals > 0, totals, 1), means, covs)
-        moments = (jnp.concatenate([x] * len(matrix)) for x in (merged.mean, merged.cov))
+        merged = jax.vmap(pooled_moments)(probs / jnp.where(totals > 0, totals, 1), means, covs)
+        moments = (jnp.concatenate([x] * len(matrix)) for x in merged)
         return Histories(Lagged(matrix).push(SUM_PRODUCT, self.probs), *moments)
 
     def forecast(self, now: Dynamics) -> RegimeForecast:
@@ -103,7 +107,7 @@ class Histories(NamedTuple):
         # A history that cannot happen may have no spread.
         components = Normal(means, jnp.sqrt(jnp.where(self.probs[:, None] > 0, variances, 1)))
         probs = self.probs.reshape(regimes, -1).sum(axis=1)
-        seen = mixture_moments(self.probs, means, covs)
+        seen = pooled_moments(self.probs, means, covs)
         return RegimeForecast.of(seen, probs, self.probs, components)
 
 
@@ -118,16 +122,17 @@ def last_complete(model: Autoregression, data: Data, before: Array) -> Int[Array
     return jnp.max(jnp.where(blocked | (steps > data.end), 0, steps))
 
 
-def _absorb(model: Autoregression, data: Data, step: Array, histories: Histories) -> Histories:
+def _parameters(model: Autoregression, data: Data, step: Array) -> tuple[Dynamics, Array]:
+    """Those of one step, and the transition matrix into the next."""
     setting, varying = over_time(model, data)
     now: Any = setting(row(varying, step))
     then: Any = setting(row(varying, step + 1))
-    dynamics = now.model.dynamics(now.u)
-    return (
-        histories.extended(dynamics)
-        .given(take(data.y, step), dynamics)
-        .moved(then.model.matrix(then.u))
-    )
+    return now.model.dynamics(now.u), then.model.matrix(then.u)
+
+
+def _absorb(model: Autoregression, data: Data, step: Array, histories: Histories) -> Histories:
+    now, matrix = _parameters(model, data, step)
+    return histories.extended(now).given(take(data.y, step), now).moved(matrix)
 
 
 def _caught_up(model: Autoregression, data: Data, first: Array, histories: Histories) -> Histories:
@@ -136,13 +141,13 @@ def _caught_up(model: Autoregression, data: Data, first: Array, histories: Histo
 
     def only_those(arrays: PyTree, data: Data, ends: Array, histories: Histories) -> Histories:
         model = eqx.combine(arrays, rest)
-        return lax.fori_loop(*ends, lambda t, x: _absorb(model, data, t, x), histories)
+        return lax.fori_loop(ends[0], ends[1], lambda t, x: _absorb(model, data, t, x), histories)
 
     def all_steps(arrays: PyTree, data: Data, ends: Array, histories: Histories) -> Histories:
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
         def step(x: Histories, t: Array) -> tuple[Histories, None]:
-            absorb = lambda: _absorb(eqx.combine(arrays, rest), data, t, x)  # noqa: E731
-            return lax.cond((ends[0] <= t) & (t < ends[1]), absorb, lambda: x), None
+            absorb = functools.partial(_absorb, eqx.combine(arrays, rest), data, t)
+            return lax.cond((ends[0] <= t) & (t < ends[1]), absorb, lambda x: x, x), None
 
         return lax.scan(step, histories, indices(len(data.y)))[0]
 
@@ -155,13 +160,11 @@ def forecast(
     model: Autoregression, data: Data, first: Int[Array, ""], odds: Odds, steps: int
 ) -> RegimeForecast:
     """The `steps` observations after the data, given the `odds` of their step `first`."""
-    setting, varying = over_time(model, data)
 
-    def step(histories: Histories, pair: Any) -> tuple[Histories, RegimeForecast]:
-        now, then = map(setting, pair[1])
-        dynamics = now.model.dynamics(now.u)  # pyright: ignore[reportAttributeAccessIssue]
-        histories = histories.extended(dynamics)
-        return histories.moved(then.model.matrix(then.u)), histories.forecast(dynamics)  # pyright: ignore
+    def step(histories: Histories, ahead: Array) -> tuple[Histories, RegimeForecast]:
+        now, matrix = _parameters(model, data, data.end + ahead)
+        histories = histories.extended(now)
+        return histories.moved(matrix), histories.forecast(now)
 
     start = _caught_up(model, data, first, Histories.of(model, odds))
-    return lax.scan(step, start, (indices(steps), with_next(varying, data.end, steps)))[1]
+    return lax.scan(step, start, indices(steps))[1]

@@ -1,47 +1,20 @@
-"""An observation whose regime is unknown: a mixture, with its moments and its own intervals."""
+"""An observation whose regime is unknown: a mixture, with intervals of its own."""
 
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from dynax.core.angles import wrap
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
 from dynax.core.precision import Precision
 from dynax.core.regimes import Regimes
-from dynax.core.results import Forecast, Moments
+from dynax.core.results import Forecast
 from dynax.inference.discrete.quantiles import mixture_quantiles
-from dynax.numerics.algebra import diagonal
-
-
-def average(weights: Float[Array, " c"], values: Float[Array, "c ..."]) -> Float[Array, "..."]:
-    """The weighted sum, to which a component of no weight adds nothing, even if it is infinite."""
-    weights = weights.reshape(-1, *(1,) * (values.ndim - 1))
-    return jnp.sum(weights * jnp.where((weights == 0) & jnp.isinf(values), 0, values), axis=0)
-
-
-def mixture_moments(
-    weights: Float[Array, " c"],
-    means: Float[Array, "c m"],
-    covs: Float[Array, "c m m"],
-    circular: np.ndarray | bool = False,
-) -> Moments:
-    """Those of a mixture. `circular` entries have a mean direction and a circular variance."""
-    mean = average(weights, means)
-    apart = means - mean[None]
-    if np.any(circular):
-        lengths = jnp.where(circular[None], 1 - jax.vmap(diagonal)(covs), 1)  # pyright: ignore
-        sides = (average(weights, lengths * part(means)) for part in (jnp.sin, jnp.cos))
-        mean = jnp.where(circular, jnp.arctan2(*sides), mean)
-        turns = jax.vmap(lambda own: wrap(own - mean, tuple(np.flatnonzero(circular))))(means)
-        apart = jnp.where(circular[None], jnp.sqrt(2 * lengths) * jnp.sin(turns / 2), apart)  # pyright: ignore
-    return Moments(mean, average(weights, covs + apart[:, :, None] * apart[:, None, :]))
 
 
 class RegimeForecast(Forecast):
@@ -54,9 +27,11 @@ class RegimeForecast(Forecast):
     """A distribution whose parameters lead with (steps, C). None if it is no pytree of arrays."""
 
     @classmethod
-    def of(cls, seen: Moments, probs: Array, weights: Array, components: Any) -> "RegimeForecast":
+    def of(
+        cls, moments: tuple[Array, Array], probs: Array, weights: Array, components: Any
+    ) -> "RegimeForecast":
         """That of one step."""
-        return cls(seen.mean, seen.cov, Regimes(probs), weights, components)
+        return cls(*moments, Regimes(probs), weights, components)
 
     def quantile(self, level: float) -> AnyArray:
         """The smallest value that each entry is at most with probability `level`."""

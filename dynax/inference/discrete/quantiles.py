@@ -10,25 +10,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from dynax.core.distributions import VonMises
-from dynax.core.distributions.entries import entry_cdf
-from dynax.core.distributions.independent import Independent
+from dynax.core.distributions.entries import circular_entries, entry_cdf
 from dynax.core.distributions.stacks import draw_like
 from dynax.numerics.derivatives import with_derivatives_of
 
 Entries = Float[Array, " m"]
-
-
-def circular_entries(distribution: Any) -> Bool[np.ndarray, " m"]:
-    """Which entries are directions, with a circular mean and variance."""
-    if isinstance(distribution, Independent):
-        return np.concatenate([circular_entries(part) for part in distribution.parts])
-    size = draw_like(distribution).size if hasattr(distribution, "sample") else 1
-    return np.full(size, isinstance(distribution, VonMises))
 
 
 def _cdf(weights: Float[Array, " c"], components: Any, x: Entries) -> Entries:

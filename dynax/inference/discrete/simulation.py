@@ -60,7 +60,9 @@ def simulate(model: DiscreteModel, data: Data, start: PyTree, key: PRNGKeyArray)
     frozen = jax.tree.map(
         lambda x: lax.stop_gradient(x) if isinstance(x, jax.Array) else x, (model, data)
     )
-    states, valid = (draw_visits if isinstance(model, HSMM) else _path)(*frozen, path_key)
+    states, valid = (draw_visits if isinstance(model, HSMM) else _path)(
+        frozen[0], frozen[1], path_key
+    )
 
     def emit(past: Any, row: Any) -> tuple[Any, Array]:
         state, valid, key, own = row

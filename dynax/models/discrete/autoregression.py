@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from dynax.core.arrays import AnyArray
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.distributions.repeated import repeated_log_prob
 from dynax.core.errors import InputError
@@ -108,6 +109,13 @@ class Autoregression(DiscreteModel):
         """A row for each lag."""
         regimes, order, series, mean_switches = self.sizes
         return (order, series * regimes**mean_switches) if order else None
+
+    def scored(self, y: Float[AnyArray, "*series T m"]) -> Bool[AnyArray, "*series T m"]:
+        """Which values the likelihood counts: those observed whose lags have no gap."""
+        xp, seen, order = y.__array_namespace__(), y == y, self.sizes.order
+        gaps = xp.cumulative_sum(~seen.all(axis=-1, keepdims=True), axis=-2, include_initial=True)
+        whole = gaps[..., order:-1, :] == gaps[..., : -1 - order, :]
+        return seen & xp.concatenate([xp.zeros_like(seen[..., :order, :1]), whole], axis=-2)
 
     def _check_series(self, y: Float[Array, " m"]) -> None:
         if len(y) != self.sizes.series:

@@ -98,7 +98,7 @@ class HMM(DiscreteModel):
         count = count_regimes(self.initial_probs, self.transition_matrix)
         if count is None and not is_function(self.emissions):
             shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self.emissions))
-            count = next((shape[0] for shape in shapes if shape), None)
+            count = max((shape[0] for shape in shapes if shape), default=None)
         if count is None:
             raise InputError("The number of states is unknown: give initial_probs as a vector.")
         return count

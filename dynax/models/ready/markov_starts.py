@@ -85,7 +85,10 @@ def _regressions(model: "MarkovSwitching", table: _Table) -> list[Regression]:
     if model.mean is None or not model.order:
         return [Regression(table.y, level | lags, model.regimes)]
     any_level = {name: term._replace(given=None) for name, term in level.items()}
-    return [Regression(table.y, terms, model.regimes) for terms in (any_level | lags, level)]
+    # Only the levels that were given can tell which regime is which.
+    is_numbered = any(term.switches and term.given is not None for term in level.values())
+    choices = [level] if is_numbered else [any_level | lags, level]
+    return [Regression(table.y, terms, model.regimes) for terms in choices]
 
 
 def _guesses(model: "MarkovSwitching", table: _Table, shares: Shares) -> dict[str, np.ndarray]:
@@ -141,18 +144,12 @@ def _divisions(
     return Division(*map(np.concatenate, zip((shares[best], pairs[best]), others, strict=True)))
 
 
-def _has_likelihood(y: Float[np.ndarray, "T m"], order: int) -> bool:
-    """Whether some observed step comes after `order` steps without a gap."""
-    gaps = np.append(0, np.cumsum(np.isnan(y).any(axis=1)))[:-1]
-    return bool(np.any((gaps[order:] == gaps[:-order]) & ~np.isnan(y[order:]).all(axis=1)))
-
-
 def starts(
     model: "MarkovSwitching", series: list[Data], restarts: int, random: np.random.Generator
 ) -> list[dict[str, np.ndarray]]:
     """Values that lead with the regimes: the likeliest to succeed, and `restarts` more."""
     table = _Table.of(model, series)
-    if model.order and not any(_has_likelihood(data.y, model.order) for data in series):
+    if model.order and not any(model.scored(data.y).any() for data in series):
         raise InputError(
             f"y has nothing to fit: no observed step comes after {model.order} wholly observed "
             "ones, as the lags need. Lower the order, or fill the gaps."

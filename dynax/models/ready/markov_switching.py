@@ -7,28 +7,32 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import paramax
 from jaxtyping import Array, PyTree
 
 from dynax.core.checks import check_count
 from dynax.core.data import Data
-from dynax.core.errors import InputError
-from dynax.core.parameters import covariance, free, simplex
 from dynax.core.parameters.moving import moved_to
 from dynax.models.discrete.autoregression import Autoregression, Dynamics, Sizes
 from dynax.models.discrete.autoregressive_hmm import check_parameters
-from dynax.models.discrete.chain import as_initial_probs, count_regimes
-from dynax.models.discrete.covariates import WithCovariates, with_covariates
+from dynax.models.discrete.chain import as_initial_probs
+from dynax.models.discrete.covariates import WithCovariates
 from dynax.models.discrete.many_maxima import ManyMaxima
-from dynax.models.quantities import Shape, as_quantity
+from dynax.models.quantities import Shape
 from dynax.models.ready import markov_starts
-from dynax.models.ready.arguments import as_parameter, whole_numbers
+from dynax.models.ready.arguments import whole_numbers
 from dynax.models.ready.inputs import Columns
+from dynax.models.ready.markov_arguments import (
+    as_numbers,
+    as_switching,
+    as_transitions,
+    choose_constant,
+    shapes_of,
+)
+from dynax.models.ready.part import left_out
 from dynax.models.ready.regression import as_columns
 from dynax.models.starts import Start, stationary
 
-_MAY_SWITCH = ("mean", "intercept", "ar", "variance")
-_NUMBERS = (*_MAY_SWITCH, "coefficients", "shared_coefficients")
+_NUMBERS = ("mean", "intercept", "ar", "variance", "coefficients", "shared_coefficients")
 
 
 class MarkovSwitching(ManyMaxima, Autoregression):
@@ -129,7 +133,9 @@ class MarkovSwitching(ManyMaxima, Autoregression):
         """The regimes from the lowest to the highest, unless the user has told them apart."""
         if not self.is_interchangeable:
             return fitted
-        order = np.argsort(markov_starts.heights(paramax.unwrap(fitted), series), kind="stable")
+        order = np.argsort(markov_starts.heights(fitted, series), kind="stable")
+        if (order == np.arange(self.regimes)).all():
+            return fitted
         moved = {name: _permuted(getattr(fitted, name), order) for name in self.switching}
         matrix = _permuted(fitted.transition_matrix, np.ix_(order, order))
         return dataclasses.replace(fitted, transition_matrix=matrix, **moved)
@@ -142,37 +148,6 @@ def _permuted(parameter: Any, index: Any) -> Any:
         name: _permuted(getattr(parameter, name), index) for name in ("intercept", "coefficients")
     }
     return dataclasses.replace(parameter, **parts)
-
-
-def _as_switching(switching: Any, order: int, has_regressors: bool) -> tuple[str, ...]:
-    is_list = isinstance(switching, Iterable) and not isinstance(switching, str)
-    names = list(switching) if is_list else [switching]
-    if not all(isinstance(name, str) and name in _MAY_SWITCH for name in names):
-        raise InputError(f"switching must name some of {list(_MAY_SWITCH)}, not {switching!r}.")
-    if "ar" in names and not order:
-        raise InputError('switching names "ar", but order is 0.')
-    if not names and not has_regressors:
-        raise InputError("Nothing switches, so the regimes are all alike. Name it in switching.")
-    return tuple(name for name in _MAY_SWITCH if name in names) + ("coefficients",) * has_regressors
-
-
-def _default(name: str, shape: Shape, switches: bool) -> Any:
-    """A start that tells the regimes apart, for use without a fit."""
-    rising = np.ones(shape)
-    if switches:
-        rising *= 1 + np.arange(shape[0]).reshape(-1, *(1,) * (len(shape) - 1))
-    if name == "variance":
-        return covariance(rising * np.eye(shape[-1]) if len(shape) > 1 else rising)
-    return free(rising - 1 if name in ("mean", "intercept") else np.zeros(shape))
-
-
-def _as_transitions(matrix: Any, regressors: Any, initial_probs: Any, regimes: int) -> Any:
-    if matrix is None:
-        matrix = simplex(0.8 * np.eye(regimes) + 0.2 / regimes)
-    matrix = as_quantity(matrix, "transition_matrix")
-    if (found := count_regimes(initial_probs, matrix)) not in (None, regimes):
-        raise InputError(f"regimes is {regimes}, but the chain's probabilities are for {found}.")
-    return matrix if regressors is None else with_covariates(matrix, regressors, link="softmax")
 
 
 def markov_switching(
@@ -223,49 +198,27 @@ def markov_switching(
     """
     regimes, series = check_count(regimes, "regimes"), check_count(series, "series")
     (order,) = whole_numbers([order], "order", "a whole number from 0")
-    switching = _as_switching(switching, order, regressors is not None)
-    has_mean = mean is not None or "mean" in switching
-    if has_mean and (intercept is not None or "intercept" in switching):
-        raise InputError(
-            'The model has a mean or an intercept, not both. switching is "mean" by default.'
-        )
-    columns = {
-        name: None if given is None else as_columns(given, name)
-        for name, given in (("regressors", regressors), ("shared_regressors", shared_regressors))
-    }
-    rows, square = (series,) * (series > 1), (series, series) * (series > 1)
-    shapes = {"mean" if has_mean else "intercept": rows, "variance": square}
-    shapes |= {"ar": (order, *square)} if order else {}
-    for name, found in columns.items():
-        shapes |= (
-            {name.replace("regressors", "coefficients"): (*rows, found.count)} if found else {}
-        )
-    given = dict(
-        zip(
-            _NUMBERS,
-            (mean, intercept, ar, variance, coefficients, shared_coefficients),
-            strict=True,
-        )
+    switching = as_switching(switching, order, regressors is not None)
+    own = None if regressors is None else as_columns(regressors, "regressors")
+    shared = (
+        None if shared_regressors is None else as_columns(shared_regressors, "shared_regressors")
     )
-    numbers = {}
-    for name, value in given.items():
-        if name in shapes:
-            shape = (regimes,) * (name in switching) + shapes[name]
-            value = _default(name, shape, name in switching) if value is None else value
-            numbers[name] = as_parameter(value, name, [shape])
-        elif value is not None:
-            raise InputError(f"{name} is given, but there are no lags or regressors for it.")
+    given = {"mean": mean, "intercept": intercept, "ar": ar, "variance": variance}
+    given |= {"coefficients": coefficients, "shared_coefficients": shared_coefficients}
+    shapes = shapes_of(choose_constant(given, switching), order, series, own, shared)
+    numbers = as_numbers(given, shapes, switching, regimes)
     initial_probs = as_initial_probs(stationary() if initial_probs is None else initial_probs)
-    given["transition_matrix"] = transition_matrix
     model = MarkovSwitching(
         initial_probs,
-        _as_transitions(transition_matrix, transition_regressors, initial_probs, regimes),
-        **dict.fromkeys(_NUMBERS) | numbers | columns,
+        as_transitions(transition_matrix, transition_regressors, initial_probs, regimes),
+        **numbers,
+        regressors=own,
+        shared_regressors=shared,
         regimes=regimes,
         order=order,
         series=series,
         switching=switching,
-        to_guess=tuple(name for name in (*numbers, "transition_matrix") if given[name] is None),
+        to_guess=left_out(**{x: given[x] for x in shapes}, transition_matrix=transition_matrix),
     )
     model.check_values()
     return model

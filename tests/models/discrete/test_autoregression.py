@@ -101,7 +101,10 @@ def covariates(theta):
     return model, y, u, enumerated
 
 
-CASES = [switching_mean, pytest.param(vector_intercept, marks=pytest.mark.slow), covariates]
+CASES = [
+    switching_mean,
+    *(pytest.param(x, marks=pytest.mark.slow) for x in (vector_intercept, covariates)),
+]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -61,6 +61,13 @@ def test_units_change_only_the_units(scale, shift):
     np.testing.assert_allclose(fit.params["ar"], usual["ar"], atol=1e-4)
 
 
+def test_only_values_with_whole_lags_are_scored():
+    y = np.ones((7, 2))
+    y[3, 0] = np.nan
+    scored = dx.markov_switching(2, 2, series=2).scored(y)
+    np.testing.assert_array_equal(scored.T, [[0, 0, 1, 0, 0, 0, 1], [0, 0, 1, 1, 0, 0, 1]])
+
+
 def test_a_fitted_model_is_saved(tmp_path):
     dx.save(hamilton().model, tmp_path / "hamilton.dynax")
     loaded = dx.load(tmp_path / "hamilton.dynax")
@@ -103,7 +110,7 @@ def test_taylor_rule():
     model = dx.markov_switching(
         2, 1, switching=["intercept", "ar"], regressors=["gap", "inflation"]
     )
-    fit, names = dx.fit(model, frame["rate"], inputs=dict(frame)), ("intercept", "ar", "coefficients")
+    fit, names = dx.fit(model, frame["rate"], inputs=frame), ("intercept", "ar", "coefficients")
     assert fit.log_likelihood == pytest.approx(-229.25614, abs=1e-5)
     values = [0.7279288, 0.2114578, 0.6554954, -0.0944924, 0.8314458, 0.9292574]
     errors = [0.0929915, 0.0641179, 0.1373889, 0.1279231, 0.0333236, 0.0270852]
