@@ -12,7 +12,7 @@ from dynax.core.errors import InputError
 from dynax.core.probabilities import nan_unless_probs
 from dynax.numerics.semirings import safe_log
 
-_CHOSEN_AMONG = 32
+_CHOSEN_AMONG = 8
 """Up to this many outcomes, comparisons beat a look-up, which cannot be part of a fused loop."""
 
 

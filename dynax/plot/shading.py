@@ -111,7 +111,7 @@ def regimes(
     values = _read(given, len(names or ()))
     is_path = values.ndim == 1
     path = values if is_path else np.where(values.any(axis=1), values.argmax(axis=1), -1)
-    count = len(names or ()) or path.max() + 1 if is_path else values.shape[1]
+    count = (len(names or ()) or int(path.max()) + 1) if is_path else values.shape[1]
     own = None if is_path else arguments.column_names(given)
     names = arguments.as_names(names, own or [f"Regime {k}" for k in range(count)])
     places = list(dict.fromkeys(arguments.as_selection(select, count, "select")))

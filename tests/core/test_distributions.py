@@ -13,7 +13,7 @@ DRAWS = 4000
 LINE = np.array([-30.0, -2.5, 0.0, 1e-9, 0.7, 3.0, 30.0, 200.0])
 COUNTS = np.array([-1.0, 0.0, 0.5, 1.0, 2.0, 7.0, 30.0, 120.0])
 ANGLES = np.array([-3.1, -2.0, -0.3, 0.0, 0.4, 1.0, 2.9, 3.1])
-TEN, FORTY = np.arange(10) / 45, stats.binom.pmf(np.arange(40), 39, 0.5)
+EIGHT, FORTY = np.arange(8) / 28, stats.binom.pmf(np.arange(40), 39, 0.5)
 FAMILIES = {
     "normal": (dx.Normal(1, 2), stats.norm(1, 2), LINE),
     "gamma": (dx.Gamma(2.5, 2), stats.gamma(2.5, scale=0.5), LINE),
@@ -21,7 +21,7 @@ FAMILIES = {
     "t": (dx.StudentT(5, 0, 2), stats.t(5, 0, 2), LINE),
     "t near normal": (dx.StudentT(300, 0, 2), stats.t(300, 0, 2), LINE),
     "bernoulli": (dx.Bernoulli(0.3), stats.bernoulli(0.3), COUNTS),
-    "categorical": (dx.Categorical(TEN), stats.rv_discrete(values=(range(10), TEN)), COUNTS),
+    "categorical": (dx.Categorical(EIGHT), stats.rv_discrete(values=(range(8), EIGHT)), COUNTS),
     "many outcomes": (dx.Categorical(FORTY), stats.binom(39, 0.5), COUNTS),
     "poisson": (dx.Poisson(3), stats.poisson(3), COUNTS),
     "nbinom": (dx.NegativeBinomial(mean=6, concentration=2), stats.nbinom(2, 0.25), COUNTS),

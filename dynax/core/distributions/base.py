@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import paramax
+from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.arrays import as_own_array, is_pandas
@@ -54,6 +55,11 @@ def aligned(**named: Any) -> list[Array]:
         shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(named, arrays, strict=True))
         raise InputError(f"These shapes do not broadcast together: {shapes}.") from None
     return [with_rank(array, rank) for array in arrays]
+
+
+def once(term: Array) -> Array:
+    """A term of the value alone, which XLA would otherwise work out again for every state."""
+    return lax.optimization_barrier(term)
 
 
 def log_weighted_sum(
@@ -106,7 +112,7 @@ class Entrywise(Distribution):
         return aligned(**value, **{field: getattr(self, field) for field in self.domains})
 
     def _broadcast(self) -> list[Array]:
-        return jnp.broadcast_arrays(*self._aligned())
+        return list(jnp.broadcast_arrays(*self._aligned()))
 
     def _valid(self, *parameters: Array) -> Bool[Array, "..."]:
         valid = jnp.bool_(True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from dynax.core.distributions.base import Entrywise, parameter
+from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import POSITIVE, REAL, Domain
 from dynax.core.distributions.special import log_rising
 
@@ -47,7 +47,7 @@ class Gamma(Entrywise):
         x = jnp.where(inside, value, 1)
         constant = concentration * jnp.log(rate) - lax.lgamma(concentration)
         edge = jnp.where((value == 0) & (concentration == 1), jnp.log(rate), -jnp.inf)
-        return jnp.where(inside, constant + (concentration - 1) * jnp.log(x) - rate * x, edge)
+        return jnp.where(inside, constant + (concentration - 1) * once(jnp.log(x)) - rate * x, edge)
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         concentration, rate = parameters

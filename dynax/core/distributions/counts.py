@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from dynax.core.distributions.base import Entrywise, parameter
+from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
 from dynax.core.distributions.special import log_factorial, log_rising
 from dynax.numerics.semirings import safe_log
@@ -21,7 +21,7 @@ def _as_count(value: Array) -> tuple[Float[Array, "..."], Bool[Array, "..."]]:
 def _log_power_over_factorial(mean: Array, value: Array) -> Float[Array, "..."]:
     """`log(mean**value / value!)`, or -inf where `value` is no count."""
     count, is_count = _as_count(value)
-    by_count = jnp.where(is_count, -log_factorial(count), -jnp.inf)
+    by_count = once(jnp.where(is_count, -log_factorial(count), -jnp.inf))
     # The plain formula has no derivative at a mean of 0, which an extinct population has.
     power = count * jnp.log(jnp.where(mean == 0, 1, mean))
     return jnp.where((mean == 0) & (count != 0), -jnp.inf, power + by_count)

@@ -58,7 +58,7 @@ def check_within(domain: Domain, parameter: Any, name: str, axes: Axes) -> None:
             axes_needed = ", ".join([*(f"{axis}s" for axis in counted), "probabilities"])
             raise InputError(f"{name} has shape {values.shape}, but must be ({axes_needed}).")
         if (bad := ~np.asarray(domain.contains(values))).any():
-            index = tuple(np.argwhere(bad)[0])
+            index = tuple(np.argwhere(bad)[0].tolist())
             raise InputError(
                 f"{name}{place(counted, index)} must be {domain.words}, but is {values[index]}."
             )

@@ -31,7 +31,7 @@ class Normal(Distribution):
     domains: ClassVar[dict[str, Domain]] = {"loc": REAL, "scale": POSITIVE}
 
     def _broadcast(self) -> list[Array]:
-        return jnp.broadcast_arrays(*aligned(loc=self.loc, scale=self.scale))
+        return list(jnp.broadcast_arrays(*aligned(loc=self.loc, scale=self.scale)))
 
     def _standardised(self, value: Any) -> tuple[Array, Array]:
         value, loc, scale = aligned(value=value, loc=self.loc, scale=self.scale)

@@ -32,7 +32,7 @@ class Mixture(Distribution):
     """
 
     weights: Any = parameter()
-    components: Any
+    components: Any  # pyright: ignore[reportGeneralTypeIssues]
 
     domains: ClassVar[dict[str, Domain]] = {"weights": SIMPLEX}
 

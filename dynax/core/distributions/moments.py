@@ -50,6 +50,6 @@ def pooled_moments(
         lengths = jnp.where(chosen, 1 - jax.vmap(diagonal)(covs), 1)
         sides = (average(weights, lengths * part(means)) for part in (jnp.sin, jnp.cos))
         mean = jnp.where(circular, jnp.arctan2(*sides), mean)
-        turns = wrap(means - mean[None], tuple(np.flatnonzero(circular)))
+        turns = wrap(means - mean[None], tuple(np.flatnonzero(circular).tolist()))
         apart = jnp.where(chosen, jnp.sqrt(2 * lengths) * jnp.sin(turns / 2), apart)
     return mean, average(weights, covs + apart[:, :, None] * apart[:, None, :])
