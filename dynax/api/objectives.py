@@ -6,11 +6,12 @@ Call these within the scope of the precision.
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from dynax.api.batching import Batching, total_log_likelihood
 from dynax.api.starting import own_starts
 from dynax.api.tasks import evidence
+from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
 from dynax.core.sequences import Group, on_host
 from dynax.inference.method import Method
@@ -32,10 +33,14 @@ def _of_sample(settings: Settings, model: StateSpaceModel, sample: Sample) -> Fl
     return sample.weight * total_log_likelihood(*settings, model, sample.groups)
 
 
-def _observations(group: Group) -> Int[np.ndarray, " series"]:
-    """How many values are not missing in each real row."""
-    y = group.data.y
-    return on_host((y == y).sum(axis=(1, 2)))[group.real_rows]
+def _counted(model: Any, y: AnyArray) -> Bool[AnyArray, "*series T m"]:
+    """The values that the likelihood counts. A model with lags only conditions on some."""
+    return model.scored(y) if hasattr(model, "scored") else y == y
+
+
+def _observations(model: StateSpaceModel, group: Group) -> Int[np.ndarray, " series"]:
+    """How many values count in each real row."""
+    return on_host(_counted(model, group.data.y).sum(axis=(1, 2)))[group.real_rows]
 
 
 def _objective(
@@ -51,7 +56,7 @@ def for_one_series(
 ) -> Objective:
     """The loss of one series."""
     problem = Problem(_of_series, (Batching(None, len(data.y), 0), method), model, data)
-    observations = np.count_nonzero(~np.isnan(np.asarray(data.y)))
+    observations = np.count_nonzero(_counted(model, np.asarray(data.y)))
     return _objective(problem, observations, data.y.dtype, Chunks.for_rows(starts))
 
 
@@ -71,7 +76,7 @@ def for_all_series(
         minibatches = Minibatches(groups, batch_size, batching.placed)
     return _objective(
         Problem(_of_sample, settings, model, sample),
-        sum(_observations(group).sum() for group in groups),
+        sum(_observations(model, group).sum() for group in groups),
         groups[0].data.y.dtype,
         Chunks.for_rows(starts),
         minibatches=minibatches,
@@ -83,7 +88,7 @@ def for_each_series(
 ) -> Objective:
     """A loss for each series of a group, which stays on the host and goes in chunks."""
     group = on_host(group)
-    data, observations = group.data, _observations(group)
+    data, observations = group.data, _observations(model, group)
     if (bad := group.has_bad_inputs).any():
         # A bad input may never reach the likelihood, and must fail its series all the same.
         data = data._replace(y=np.where(bad[:, None, None], np.inf, data.y))
