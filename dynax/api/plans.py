@@ -82,7 +82,7 @@ class Plan(NamedTuple):
         pairs = zip(objectives, np.split(starts, ends[:-1]), strict=True)
         outcome = driver.search([each._replace(drawn_starts=x) for each, x in pairs], options)
         model = on_host(self.model)
-        for row in np.flatnonzero(np.isfinite(outcome.log_likelihood)):
+        for row in np.flatnonzero(np.isfinite(outcome.log_likelihood)).tolist():
             with np.errstate(all="ignore"):
                 fitted = recipe.in_order(with_vector(model, outcome.x[row]), self.shares[row])
             outcome.x[row] = vector_of(fitted)

@@ -9,7 +9,7 @@ import numpy as np
 from dynax.api.batching import as_series
 from dynax.api.starting import each_series
 from dynax.core.arrays import is_traced
-from dynax.core.checks import check_finite
+from dynax.core.checks import check_observations
 from dynax.core.distributions import SplineDensity
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision
@@ -36,7 +36,7 @@ def spectral(
         raise InputError("spectral is NumPy's work, so y cannot be traced.")
     series = each_series(data)
     for one in series:
-        check_finite(np.where(np.isnan(one.y), 0, one.y), "y", first_step=0)
+        check_observations(np.asarray(one.y), 0)
     recipe = model.sized(series)
     with np.errstate(all="ignore"), Precision(np.dtype(float), True).scope():
         found, clarity = recipe.by_moments(series)

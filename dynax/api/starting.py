@@ -17,8 +17,8 @@ def each_series(data: Data | Sequences) -> list[Data]:
     """The series on the host, without padding."""
     if isinstance(data, Data):
         return [on_host(data)]
-    data = on_host(data)
-    return [data.data(number) for number in range(len(data))]
+    many: Sequences = on_host(data)
+    return [many.data(number) for number in range(len(many))]
 
 
 def started(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:

@@ -4,7 +4,6 @@ A member is a state, or one component of one state's mixture. Members and sensor
 a number, and what is known of each is then pooled. Everything serves NumPy and traced code.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -44,11 +43,6 @@ class Members(NamedTuple):
     """The axes with which the parameters lead: (K,), or (K, C) inside a mixture."""
 
     shape: tuple[int, ...]
-
-    @property
-    def count(self) -> int:
-        """M."""
-        return math.prod(self.shape)
 
     def view(self, shape: tuple[int, ...], rank: int = 0) -> tuple[int, ...]:
         """A parameter's shape as the members' axes, one of sensors, and its own last `rank`."""

@@ -138,5 +138,7 @@ def hmm(
     checked = HMM(**model.chain(), emissions=Normal(0.0, 1.0))
     if checked.size != blank.states:
         raise InputError(f"states is {states}, but the probabilities given are for {checked.size}.")
-    given = (None if getattr(model, name) is None else getattr(checked, name) for name in _CHAIN)
-    return UnstartedHMM(*given, blank, model.estimator)
+    first, matrix = (
+        None if getattr(model, name) is None else getattr(checked, name) for name in _CHAIN
+    )
+    return UnstartedHMM(first, matrix, blank, model.estimator)
