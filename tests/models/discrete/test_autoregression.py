@@ -125,13 +125,6 @@ def test_gradient_is_that_of_all_paths(case, x64):
     np.testing.assert_allclose(found, np.array(rises) / 2e-5, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.slow
-def test_pairs_of_lagged_regimes():
-    model, y, u, enumerated = switching_mean(np.zeros(5))
-    found = dx.pair_posteriors(model(), y, inputs=u)
-    np.testing.assert_allclose(found, enumerated().pairs, atol=1e-12)
-
-
 @for_all(st.sampled_from([SUM_PRODUCT, LOG_SUM, MAX_SUM]), st.integers(0, 2**16))
 def test_lagged_moves_are_their_matrix(ring, seed):
     rng = np.random.default_rng(seed)

@@ -36,6 +36,7 @@ def flat(named, *names):
 def test_hamiltons_estimates():
     fit = hamilton()
     assert fit.converged
+    assert fit.observations == 131
     assert fit.log_likelihood == pytest.approx(-181.26339, abs=1e-5)
     values = [0.754673, 0.095915, -0.358811, 1.163516, 0.013486, -0.057521, -0.246983, -0.212923]
     np.testing.assert_allclose(flat(fit.params, "mean", "ar"), values, atol=1e-4)
