@@ -114,7 +114,7 @@ def factorial_viterbi(count: int, states: int, steps: int) -> dict[str, Runner]:
 RACES = [
     Race(f"Semi-Markov {name}, K={regimes} T={steps:,}", 2, functools.partial(race, regimes, steps))
     for name, race in (("smoother", semi_markov_smoother), ("Viterbi", semi_markov_viterbi))
-    for regimes, steps in ((2, 500), (4, 3000))
+    for regimes, steps in ((2, 500), (4, 2000))
 ] + [
     Race(
         f"Factorial {name}, {count} chains of {states}, T={steps:,}",

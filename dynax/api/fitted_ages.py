@@ -33,7 +33,7 @@ def checking_ages(fit: Fitting) -> Fitting:
         if not (has_tail and is_exact) or is_traced((model, y)):
             return fit(model, y, **options)
         given = {name: options.get(name) for name in ("inputs", "mesh")}
-        data, start = as_series(y, **given, model=model), model
+        data, start = as_series(y, given["inputs"], given["mesh"], model=model), model
         if isinstance(model, UnstartedHSMM):
             start = model.sized(series := each_series(data)).drawn(series, None)
 

@@ -31,9 +31,8 @@ class Abreast(Moves):
 
     def push(self, ring: Semiring, x: Float[Array, " S"]) -> Float[Array, " S"]:
         """`x` times the Kronecker product of the matrices."""
-        for matrix in self.matrices:
-            # Each chain in turn leaves the front for the back, so that the long axis is last.
-            x = ring.dot(x.reshape(len(matrix), -1), matrix).T
+        for chain, matrix in enumerate(self.matrices):
+            x = ring.dot(x.reshape(len(matrix) ** chain, len(matrix), -1), matrix, 1)
         return x.ravel()
 
     def pull(self, ring: Semiring, x: Float[Array, " S"]) -> Float[Array, " S"]:

@@ -54,6 +54,7 @@ def moved(step):
     return jax.tree.map(lambda a, b: a + step * (b - a), arrays(), arrays(1))
 
 
+@pytest.mark.slow
 def test_gradient_agrees_with_enumeration(x64):
     found = jax.grad(lambda step: dx.log_likelihood(dx.FactorialHMM(**moved(step)), Y))(0.0)
     above, below = (enumerated(moved(step)).log_likelihood for step in (1e-6, -1e-6))
@@ -71,6 +72,7 @@ def test_bound_is_below_the_likelihood_and_never_falls(seed):
         _ = post.log_likelihood
 
 
+@pytest.mark.slow
 def test_bound_is_tight_where_the_chains_are_independent():
     apart = arrays(sensors=3) | {"means": np.eye(3)[:, None] * [[1.0], [-2.0]], "cov": np.eye(3)}
     y = np.column_stack([Y, Y[::-1, 0]])
@@ -89,7 +91,7 @@ def test_gradient_of_the_bound_is_its_slope(x64):
     def bound(step):
         return dx.smooth(dx.FactorialHMM(**moved(step)), jnp.asarray(Y), method=method).lower_bound
 
-    np.testing.assert_allclose(bound(0.0)[1], (bound(1e-5)[0] - bound(-1e-5)[0]) / 2e-5, rtol=1e-5)
+    np.testing.assert_allclose(bound(0.0)[1], (bound(1e-7)[0] - bound(-1e-7)[0]) / 2e-7, rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -109,7 +111,6 @@ def test_forecasts_and_draws_agree_with_enumeration():
         np.testing.assert_allclose(np.eye(2)[drawn].mean(axis=0), by_chain, atol=2 / 4000**0.5)
 
 
-@pytest.mark.slow
 def test_units_and_an_offset_change_nothing_else():
     given, units = arrays(), np.array([1e-6, 1e5])
     other = given | {"means": (given["means"] + 1e6) * units}

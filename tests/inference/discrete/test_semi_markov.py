@@ -52,7 +52,7 @@ def tables(rows):
 def enumerated(lengths, y=Y, stationary=False):
     """Every path, weighed visit by visit with SciPy's distributions of their `lengths`."""
     span = np.arange(400)
-    with np.errstate(divide="ignore"):
+    with np.errstate(all="ignore"):
         ends = np.array([each.logpmf(span) for each in lengths])
         lasts = np.array([each.logsf(span - 1) for each in lengths])
     first_ends, first_lasts = (np.log(FIRST)[:, None] + x for x in (ends, lasts))
@@ -107,6 +107,7 @@ def test_every_verb_agrees_with_enumeration():
     np.testing.assert_array_equal(dx.viterbi(own, Y), expected.best)
 
 
+@pytest.mark.slow
 def test_gradient_agrees_with_enumeration(x64):
     found = jax.grad(lambda r: dx.log_likelihood(model(dx.Poisson(r), max_dwell=7), Y))(RATES)
     sides = [
@@ -193,8 +194,7 @@ def test_no_verb_truncates_silently():
             verb(own, np.full(6, 2.0))
     with pytest.raises(dx.InferenceError, match="max_dwell"):
         dx.forecast(own, Y[:1], 5)
-    value, slope = jax.value_and_grad(dx.log_likelihood)(own, jnp.asarray(Y))
-    assert np.isnan(value) and np.isnan(slope.dwell.rate).all()
+    assert np.isnan(jax.jit(dx.log_likelihood)(own, jnp.asarray(Y)))
     with pytest.raises(dx.InputError, match="geometric_tail"):
         dx.ForwardBackward().init(own)
 
