@@ -60,7 +60,11 @@ def _associative(start: State, changes: States, drives: States) -> States:
 
 
 def _loop(start: State, changes: States, drives: States) -> States:
-    return lax.scan(lambda state, step: (advance(state, *step),) * 2, start, (changes, drives))[1]
+    def step(state: State, terms: tuple[State, State]) -> tuple[State, State]:
+        state = advance(state, *terms)
+        return state, state
+
+    return lax.scan(step, start, (changes, drives))[1]
 
 
 _sequential = jax.custom_jvp(_loop)
