@@ -16,7 +16,7 @@ def _sticky(regimes: int, stay: float) -> dict[str, np.ndarray]:
     return {"initial_probs": np.full(regimes, 1 / regimes), "transition_matrix": matrix}
 
 
-def rotations(seed: int, sensors: int = 10) -> dx.SwitchingLinearGaussian:
+def rotations(seed: int) -> dx.SwitchingLinearGaussian:
     """Three regimes, each of which turns four states its own way about a point of its own."""
     random = np.random.default_rng(seed)
     turns = 0.15 * random.normal(size=(3, 4, 4))
@@ -25,13 +25,13 @@ def rotations(seed: int, sensors: int = 10) -> dx.SwitchingLinearGaussian:
         F=0.95 * expm(turns - turns.mT),
         b=0.1 * random.normal(size=(3, 4)),
         Q=0.1,
-        H=random.normal(size=(sensors, 4)),
+        H=random.normal(size=(10, 4)),
         R=0.5,
         P0=1.0,
     )
 
 
-def target() -> dx.SwitchingLinearGaussian:
+def target(noise: float = 1.0) -> dx.SwitchingLinearGaussian:
     """A target in the plane that cruises, turns left or turns right. Its position is seen."""
     drift = np.zeros((3, 4, 4))
     drift[:, :2, 2:] = np.eye(2)
@@ -41,7 +41,7 @@ def target() -> dx.SwitchingLinearGaussian:
         F=expm(drift),
         Q=0.01 * np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2)),
         H=np.eye(2, 4),
-        R=1.0,
+        R=noise**2,
         m0=np.array([0, 0, 3.0, 0]),
         P0=1.0,
     )
