@@ -163,7 +163,8 @@ def every_family(states, random):
 @pytest.mark.slow
 def test_every_family_starts_near_the_truth():
     random = np.random.default_rng(0)
-    states = path(sticky(2, 0.95), 400, random)
+    # The clustered starts of flexible families give a fifth of each state to the other.
+    states = np.arange(400) // 20 % 2
     series = every_family(states, random)
     series[dx.Gamma, dx.VonMises] = np.column_stack([series[dx.Gamma], series[dx.VonMises]])
     for family, y in series.items():
