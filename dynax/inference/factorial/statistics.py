@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Bool, Float
 
@@ -23,7 +22,7 @@ from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.factorial import mean_field
 from dynax.inference.gaussian.expectations import Expected
 from dynax.inference.variational.ascent import Ascent
-from dynax.models.discrete.factorial import FactorialHMM
+from dynax.models.discrete.factorial import FactorialHMM, indicators
 
 
 class Uses(NamedTuple):
@@ -61,15 +60,10 @@ def _regression(
     return Expected(r, precisions.sum(axis=0) - unsure, probs.reshape(len(y), -1), cov, cross)
 
 
-def _indicators(chains: int, states: int) -> Float[np.ndarray, "S MK"]:
-    digits = np.indices((states,) * chains).reshape(chains, states**chains).T
-    return np.eye(states, dtype=np.float32)[digits].reshape(len(digits), chains * states)
-
-
 def _second_moments(probs: Float[Array, " S"], chains: int, states: int) -> Float[Array, "MK MK"]:
     """Those of the indicators, from a table of one half of the chains against the other."""
     halves = chains // 2, chains - chains // 2
-    a, b = (jnp.asarray(_indicators(half, states), probs.dtype) for half in halves)
+    a, b = (indicators(half, states, probs.dtype) for half in halves)
     table = probs.reshape(len(a), len(b))
     within = (
         matmul(a.T, table.sum(axis=1)[:, None] * a),

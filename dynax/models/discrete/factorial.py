@@ -14,6 +14,7 @@ from dynax.core.checks import check_finite
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
 from dynax.core.moves import Moves
+from dynax.core.parameters.backend import matmul
 from dynax.core.probabilities import nan_unless_probs, stationary_probs
 from dynax.core.time_variation import is_per_step
 from dynax.core.whitening import Whitener, with_whitener
@@ -21,6 +22,7 @@ from dynax.models.discrete.base import DiscreteModel, Past, check_size
 from dynax.models.discrete.chain import as_initial_probs, check_chain
 from dynax.models.quantities import Size, as_quantity, covariance_shape
 from dynax.models.starts import Start
+from dynax.numerics.algebra import indices
 from dynax.numerics.semirings import Semiring
 
 
@@ -46,6 +48,16 @@ def combined(operation: Any, parts: Float[Array, "M K *rest"]) -> Float[Array, "
     for part in reversed(others):
         whole = operation(part[..., :, None], whole[..., None, :]).reshape(*part.shape[:-1], -1)
     return whole
+
+
+def _digits(state: Int[Array, ""], chains: int, states: int) -> Int[Array, " M"]:
+    return state // (states ** np.arange(chains, dtype=np.int32)[::-1]) % states
+
+
+def indicators(chains: int, states: int, dtype: Any) -> Float[Array, "S MK"]:
+    """For each joint state, 1 at the state of each chain."""
+    digits = jax.vmap(lambda state: _digits(state, chains, states))(indices(states**chains))
+    return jax.nn.one_hot(digits, states, dtype=dtype).reshape(len(digits), chains * states)
 
 
 def joint_size(chains: int, states: int) -> int:
@@ -181,17 +193,12 @@ class FactorialHMM(DiscreteModel):
 
     def regime_probs(self, probs: Float[Array, " S"]) -> Float[Array, "M K"]:
         """Each chain's marginal."""
-        (chains, states), marginals = self.means.shape[:2], []
-        for _ in range(chains):
-            table = probs.reshape(states, -1)
-            probs = table.sum(axis=0)
-            marginals.append(table.sum(axis=1))
-        return jnp.stack(marginals)
+        chains, states = self.means.shape[:2]
+        return matmul(probs, indicators(chains, states, probs.dtype)).reshape(chains, states)
 
     def regime(self, state: Int[Array, ""]) -> Int[Array, " M"]:
         """Each chain's state: the digits of the joint one."""
-        chains, states = self.means.shape[:2]
-        return state // (states ** np.arange(chains, dtype=np.int32)[::-1]) % states
+        return _digits(state, *self.means.shape[:2])
 
     def initial(self) -> Categorical:
         """The distribution of each chain's first state."""
