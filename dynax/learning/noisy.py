@@ -5,12 +5,12 @@ luck, so the answer is the mean of the last steps' points (Polyak and Juditsky 1
 converged if a surface fitted around it, from no more gradients than the search took, says so.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from dynax.learning.amortised.training import Pair
 from dynax.learning.chunks import put, take
 from dynax.learning.minibatches import Sample
 from dynax.learning.objective import Objective
@@ -27,13 +27,10 @@ _MOST_FAILURES = 10
 _REPEATS = 8
 """How many estimates compare the end of a search with its start."""
 
-_MOST_MEASURED = 200
-"""A surface in more numbers than this, as in a network's weights, is too costly to fit."""
 
-
-def _has_fallen(estimates: Iterator[Objective], rows: Any, start: Any, end: Any) -> np.ndarray:
+def _has_fallen(objective: Objective, rows: Any, start: Any, end: Any, first: int) -> np.ndarray:
     """Whether the likelihood at `end` is lower than at `start`, by more than noise."""
-    draws = itertools.islice(estimates, _REPEATS)
+    draws = [redrawn(objective, first + number) for number in range(_REPEATS)]
     rises = np.array([o.evaluate(rows, end).loss - o.evaluate(rows, start).loss for o in draws])
     return rises.mean(axis=0) > 3 * rises.std(axis=0, ddof=1) / np.sqrt(_REPEATS)
 
@@ -46,13 +43,13 @@ def search_with_noise(
     samples: Iterator[Sample] | None,
 ) -> None:
     """Take `limit` steps from every start in `record`, and leave each one's mean point there."""
-    start = record.points.x.copy()
+    start, first_loss = record.points.x.copy(), record.points.loss.copy()
     x, stepper = start.copy(), Stepper(optimizer, objective, start)
     sums, counts, failures = np.zeros_like(x), np.zeros(len(x)), np.zeros(len(x), int)
-    sources = itertools.repeat(objective) if samples is None else map(objective.on, samples)
-    estimates = map(redrawn, sources, itertools.count(1))
+    draws, trains_network = 0, isinstance(objective.problem.model, Pair)
     while len(rows := np.flatnonzero(record.running)):
-        estimate = next(estimates)
+        draws += 1
+        estimate = redrawn(objective if samples is None else objective.on(next(samples)), draws)
         here = estimate.evaluate(rows, x[rows])
         finite = np.isfinite(here.loss)
         failures[rows] = (failures[rows] + 1) * ~finite
@@ -67,10 +64,12 @@ def search_with_noise(
     if len(rows := np.flatnonzero(record.status == Status.LIMIT_REACHED)):
         end = redrawn(objective, 0).evaluate(rows, sums[rows] / counts[rows, None])
         put(record.points, rows, end)
-        fallen = _has_fallen(estimates, rows, start[rows], end.x)
-        record.stop(rows[fallen], Status.DECREASED)
+        # The check costs 16 epochs, and a network that has learned anything is far past its start.
+        if not trains_network or (end.loss > first_loss[rows]).any():
+            fallen = _has_fallen(objective, rows, start[rows], end.x, draws + 1)
+            record.stop(rows[fallen], Status.DECREASED)
         record.stop(rows[np.isinf(end.loss)], Status.NON_FINITE)
-    if x.shape[1] > _MOST_MEASURED:
+    if trains_network:  # Its weights have no one best value.
         return
     for row in np.flatnonzero(record.status == Status.LIMIT_REACHED):
         surface = measure_surface(objective, int(row), record.points.x[row], budget=limit)

@@ -49,6 +49,8 @@ def measure_surface(
     objective: Objective, row: int, x: Float[np.ndarray, " p"], budget: float = np.inf
 ) -> Surface | None:
     """The loss around `x`, unless `budget` gradients fail to show that it curves up."""
+    if (_ROUGH + _FINE) * (len(x) + 1) > budget:
+        return None
     random, size, spent, per_unknown = np.random.default_rng(0), len(x), 0, _ROUGH
     has_units = (objective.layout.kinds == Kind.LINEAR) & (x != 0)
     root = np.diag(0.1 * np.where(has_units, np.abs(x), 1))

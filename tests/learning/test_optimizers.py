@@ -49,3 +49,15 @@ def test_optimizers_may_hold_keys_read_the_loss_and_pick_parameters_by_name():
     fit = dx.fit(level(), NILE, optimizer=optimizer, max_iterations=20)
     assert fit.params["Q"] == pytest.approx(1e3)
     assert fit.params["R"] > 1.4e4
+
+
+@pytest.mark.slow
+def test_a_noisy_search_by_minibatches_is_judged_on_all_the_data():
+    """A wider R suits nearly every minibatch, but costs the one long series twice as much."""
+    model = dx.LinearGaussian(F=0.0, H=1.0, Q=1e-4, R=dx.positive(1.0), P0=1e-4)
+    series = dx.Sequences([np.resize([1.0, -1.0], 200), *[np.array([2.0, -2.0])] * 12])
+    widen = optax.stateless(lambda gradient, _: jax.tree.map(lambda g: 0 * g + 0.1, gradient))
+    options = {"inference": dx.ParticleFilter(8), "key": jax.random.key(0), "batch_size": 1}
+    assert (
+        dx.fit(model, series, optimizer=widen, max_iterations=12, **options).status == "decreased"
+    )
