@@ -71,11 +71,12 @@ def for_training(
 
 
 def _settled_bound(objective: Objective, outcome: Outcome) -> np.ndarray:
-    """The search's last estimate of the bound, averaged with more from draws that it never used."""
+    """The mean of estimates from draws that chose neither the steps nor the best start."""
     per_epoch = 1 if objective.minibatches is None else objective.minibatches.per_epoch
-    numbers = 2**32 - 1 - np.arange(int(_FINAL_SHARE * outcome.iterations[0] / per_epoch))
-    more = [redrawn(objective, int(n)).parts(np.arange(1), outcome.x)[:, 0] for n in numbers]
-    return np.mean([outcome.log_likelihood, *more], axis=0)
+    found = [outcome.log_likelihood] if outcome.maxima.size == 1 else []
+    count = 1 + int(_FINAL_SHARE * outcome.iterations[0] / per_epoch) - len(found)
+    fresh = (redrawn(objective, 2**32 - 1 - number) for number in range(count))
+    return np.mean(found + [each.parts(np.arange(1), outcome.x)[:, 0] for each in fresh], axis=0)
 
 
 def as_amortised_fit(

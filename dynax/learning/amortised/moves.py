@@ -39,6 +39,8 @@ class Move(NamedTuple):
     root: Float[Array, "k n"]
     take: Callable[[Noise], tuple[Flat, Float[Array, ""]]]
     """The state that some noise leads to, and the log-density that the model gives that noise."""
+    noise_of: Callable[[PyTree], Noise] | None = None
+    """The noise that leads to a draw, unless the distribution is Gaussian."""
 
 
 def _standard_log_density(noise: Noise) -> Float[Array, ""]:
@@ -113,8 +115,11 @@ def _any_move(distribution: Any, dtype: Any) -> Move:
         density = log_density(distribution, value) + stretch
         return ravel_pytree(value)[0].astype(dtype), density.astype(dtype)
 
+    def noise_of(value: PyTree) -> Noise:
+        return (ravel_pytree(onto.inv(value))[0] - middle) / spread
+
     slopes, centre = jax.jacfwd(lambda z: (take(z)[0],) * 2, has_aux=True)(jnp.zeros_like(one))
-    return Move(centre, slopes.T, take)
+    return Move(centre, slopes.T, take, noise_of)
 
 
 def as_move(distribution: Any, dtype: Any) -> Move:

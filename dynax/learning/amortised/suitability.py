@@ -6,19 +6,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PyTree
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.core.distributions.circular import VonMises
+from dynax.core.distributions.gaussian import MultivariateNormal
 from dynax.core.errors import InputError
 from dynax.core.precision import Precision, cast
 from dynax.inference.particle.cloud import flatten
 from dynax.inference.particle.drawing import has_density
-from dynax.learning.amortised.moves import as_move, is_gaussian
+from dynax.learning.amortised.moves import Move, as_move, is_gaussian
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.numerics.jumps import may_jump
 
-_DRAWS = 64
+_DRAWS, _MOST_ESCAPING = 1024, 0.03
+"""By chance, about 2 draws escape. Thirty do so less than once in a billion models."""
 
 _ANGLES = "its state has angles, and the network's Gaussians do not wrap round"
 
@@ -34,17 +37,46 @@ def _refusal(reason: str) -> InputError:
 
 
 def _is_circular(node: Any) -> bool:
-    return isinstance(node, VonMises)
+    is_wrapped = isinstance(node, MultivariateNormal) and bool(node.angles)
+    is_numpyros = type(getattr(node, "support", None)).__name__ == "_Circular"
+    return isinstance(node, VonMises) or is_wrapped or is_numpyros
 
 
-def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Bool[Array, ""]]:
-    """Which entries are whole numbers or constants, and whether noise can leave the support."""
+def _escaping_share(move: Move, noises: Float[Array, "draws k"]) -> Float[Array, ""]:
+    """The largest share of the draws that a Metropolis step along an axis takes past them all.
+
+    Such a step keeps the distribution, so next to none go, if `log_prob` is that of the draws.
+    """
+    density, signs = jax.vmap(lambda noise: move.take(noise)[1]), np.resize([1, -1], len(noises))
+    before = density(noises)
+
+    def along(axis: Array) -> Array:
+        moved = noises + jnp.outer(signs.astype(axis.dtype), axis)
+        beyond = (moved < noises.min(0, keepdims=True)) | (moved > noises.max(0, keepdims=True))
+        return jnp.where(beyond.any(1), jnp.exp(jnp.minimum(density(moved) - before, 0)), 0).mean()
+
+    return lax.map(along, jnp.eye(noises.shape[1], dtype=noises.dtype)).max()
+
+
+def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Array, Array]:
+    """Which entries are whole or constant, whether there are bounds, and whether they leak."""
     keys = jax.random.split(jax.random.key(0), _DRAWS)
-    draws = flatten(jax.vmap(lambda key: distribution.sample(key))(keys), dtype)
-    whole = (draws == jnp.round(draws)).all(axis=0) | (draws == draws[:1]).all(axis=0)
-    move = as_move(distribution, dtype)
+    values, move = (
+        jax.vmap(lambda key: distribution.sample(key))(keys),
+        as_move(distribution, dtype),
+    )
+    draws = flatten(values, dtype)
+    # Large floats are all whole.
+    whole = (draws == jnp.round(draws)) & (jnp.abs(draws) < 0.5 / jnp.finfo(dtype).eps)
+    whole = whole.all(axis=0) | (draws == draws[:1]).all(axis=0)
     far = _REACH * jnp.eye(len(move.root), dtype=dtype)
-    return whole, jnp.isneginf(jax.vmap(move.take)(jnp.vstack([far, -far]))[1]).any()
+    ends = jax.vmap(move.take)(jnp.vstack([far, -far]))[1]
+    # If the middle has no density either, a parameter is to blame, and the fit will name it.
+    bounded = jnp.isneginf(ends).any() | jnp.isnan(ends).any() & jnp.isfinite(
+        move.take(0 * far[0])[1]
+    )
+    assert move.noise_of is not None
+    return whole, bounded, _escaping_share(move, jax.vmap(move.noise_of)(values)) > _MOST_ESCAPING
 
 
 def _check_continuous(name: str, distribution: Any) -> None:
@@ -77,7 +109,8 @@ def _inspect(model: StateSpaceModel, u: PyTree | None, dtype: Any) -> dict[str, 
 
 def check_suitable(model: StateSpaceModel, u: PyTree | None, precision: Precision) -> None:
     """Refuse a model whose bound would be wrong, or have a biased gradient. `u` is any input."""
-    for name, (whole, bounded) in precision.run(_inspect, model, u, precision.dtype).items():
+    faults = precision.run(_inspect, model, u, precision.dtype)
+    for name, (whole, bounded, leaks) in faults.items():
         if entries := np.flatnonzero(np.asarray(whole)).tolist():
             raise _refusal(
                 f"entries {entries} of the states from {name} are discrete or constant, and so "
@@ -87,4 +120,10 @@ def check_suitable(model: StateSpaceModel, u: PyTree | None, precision: Precisio
             raise _refusal(
                 f"the distribution of {name} has bounds, but no NumPyro `support` to say where. "
                 "Make the state its logarithm or logit"
+            )
+        if leaks:
+            raise _refusal(
+                f"the log_prob of {name} gives a density to states that its sample never draws, "
+                "so the bound would be too high. If it has bounds, make the state its logarithm "
+                "or logit"
             )

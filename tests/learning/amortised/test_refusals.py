@@ -4,8 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from numpyro import distributions as nd
 
 import dynax as dx
+from dynax.core.precision import Precision
+from dynax.learning.amortised.suitability import check_suitable
 
 KEY, Y = jax.random.key(0), np.array([1.0, 2.0, 3.0])
 LEVEL = dx.LinearGaussian(F=1.0, H=1.0, Q=dx.positive(1.0), R=1.0, P0=1.0)
@@ -43,6 +46,27 @@ class Rounded(Jitter):
         return jnp.round(super().sample(key))
 
 
+class Unguarded(Simulator):
+    def log_prob(self, value):
+        return jnp.zeros_like(value)
+
+
+class Growth(Simulator):
+    def sample(self, key):
+        return self.x + jnp.abs(jax.random.normal(key))
+
+    def log_prob(self, value):
+        return jax.scipy.stats.norm.logpdf(value, self.x) + np.log(2)
+
+
+class Skewed(Simulator):
+    def sample(self, key):
+        return self.x + jnp.exp(jax.random.normal(key))
+
+    def log_prob(self, value):
+        return jax.scipy.stats.norm.logpdf(log := jnp.log(value - self.x)) - log
+
+
 def same(x, u):
     return x
 
@@ -56,6 +80,11 @@ def same(x, u):
         (Chain(Jitter), "has bounds"),
         (Chain(lambda x: dx.Normal(jnp.where(x > 0, 1.0, -1.0), 1.0)), "transition compares"),
         (Chain(lambda x: dx.VonMises(x, 1.0)), "angles"),
+        (Chain(lambda x: nd.VonMises(x, 1.0)), "angles"),
+        (Chain(lambda x: dx.MultivariateNormal(x[None], 1.0, angles=(0,))), "angles"),
+        (Chain(Growth), "never draws"),
+        pytest.param(Chain(Unguarded), "never draws", marks=pytest.mark.slow),
+        pytest.param(Chain(Skewed), "has bounds", marks=pytest.mark.slow),
         (dx.NonlinearGaussian(f=same, h=same, Q=1, R=1, m0=0, P0=1, state_angles=[0]), "angles"),
         (dx.LinearGaussian(F=1.0, H=1.0, Q=1.0, R=1.0, P0=dx.diffuse()), "P0 is diffuse"),
     ],
@@ -63,6 +92,20 @@ def same(x, u):
 def test_a_model_that_cannot_be_learned_is_told_why(model, reason):
     with pytest.raises(dx.InputError, match=reason):
         dx.fit(model, Y, **OPTIONS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: dx.StudentT(1.0, 1e12 + x, 1e9),
+        lambda x: dx.Mixture([0.9, 0.1], dx.Normal(x + jnp.array([0, 8]), [0.1, 3.0])),
+        lambda x: nd.Exponential(jnp.exp(x), validate_args=False),
+    ],
+    ids=["too large for fractions", "two modes", "guarded by its support"],
+)
+def test_a_sound_distribution_is_not_refused(step):
+    assert check_suitable(Chain(step), None, Precision.of(Y.astype(np.float32))) is None
 
 
 @pytest.mark.parametrize(
