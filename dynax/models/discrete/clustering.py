@@ -4,9 +4,6 @@ States may differ in level or in spread, and may show in single steps or only in
 them. So each random guess looks at the data in a way of its own. None depends on the units.
 """
 
-import functools
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -95,8 +92,9 @@ def labels(z: Rows, count: int, random: np.random.Generator | None) -> Int[np.nd
 def _commonest(y: Rows, most: int) -> Int[np.ndarray, " N"]:
     """The rank of each row by how often it comes, up to `most - 1` for all the rest."""
     rows = np.where(np.isnan(y), np.inf, y)
-    distinct: Any = functools.partial(np.unique, axis=0 if y.shape[1] > 1 else None)
-    _, kinds, counts = distinct(rows, return_inverse=True, return_counts=True)
+    # NumPy sorts a single column far faster as a vector than as rows.
+    rows = rows[:, 0] if y.shape[1] == 1 else rows
+    _, kinds, counts = np.unique(rows, return_inverse=True, return_counts=True, axis=0)
     return np.minimum(np.argsort(np.argsort(-counts, kind="stable")), most - 1)[kinds.ravel()]
 
 
