@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from dynax.core.checks import check_finite, refuse
 from dynax.core.errors import InputError
-from dynax.numerics.derivatives import pin
+from dynax.numerics.algebra import indices, outer, sweep, take
 
 SLACK = 1e-5
 """How far from 1 rounding may leave a sum of probabilities."""
@@ -53,13 +53,25 @@ def check_one_stationary(matrix: np.ndarray) -> None:
 
 
 def stationary_probs(matrix: Float[Array, "K K"]) -> Float[Array, " K"]:
-    """The distribution that `matrix` leaves as it is; NaN if there are several."""
-    recurrent, identity = _reached_from_all(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
-    # Only moves between states are used: 1 less a probability of staying has few digits.
-    flows = matrix * (1 - identity)
-    flows = flows - jnp.diag(flows.sum(axis=1))
-    scale = lax.stop_gradient(jnp.max(lax.abs(flows)))
-    balance = flows.T / jnp.where(scale == 0, 1, scale) + 1
-    probs = jnp.linalg.solve(balance, jnp.ones(len(matrix), matrix.dtype))
-    exact = jnp.where(recurrent, jnp.maximum(probs, 0), 0)
-    return pin(jnp.where(recurrent.any(), exact, jnp.nan), probs)
+    """The distribution that `matrix` leaves as it is; NaN if there are several.
+
+    States are taken out of the chain one by one, and then put back (Grassmann, Taksar and Heyman
+    1985). Nothing is subtracted, so rare states and rare moves keep all their digits.
+    """
+    recurrent, states = _reached_from_all(matrix), indices(len(matrix))
+
+    def take_out(moves: Array, state: Array) -> tuple[Array, tuple[Array, Array]]:
+        into, out = (jnp.where(states < state, take(moves, state, axis), 0) for axis in (1, 0))
+        leaving = out.sum()
+        return moves + outer(into, out / jnp.where(leaving == 0, 1, leaving)), (into, leaving)
+
+    def put_back(probs: Array, row: Any) -> tuple[Array, None]:
+        state, (into, leaving) = row
+        balanced = jnp.where(states == state, jnp.sum(probs * into), probs * leaving)
+        return balanced / balanced.sum(), None
+
+    # Every state must be able to reach the one that is left to the last.
+    last = jnp.argmax(recurrent)
+    flows = sweep(take_out, jnp.roll(matrix, -last, (0, 1)), states[1:], reverse=True)[1]
+    probs = sweep(put_back, (states == 0).astype(matrix.dtype), (states[1:], flows))[0]
+    return jnp.where(recurrent.any() & ~jnp.isnan(matrix).any(), jnp.roll(probs, last), jnp.nan)
