@@ -14,9 +14,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from dynax.core.errors import InputError
+from dynax.core.moves import Moves
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
-from dynax.numerics.algebra import indices
+from dynax.numerics.algebra import SMALL, indices
 from dynax.numerics.chunking import where_rows
 from dynax.numerics.scan import plain_scan
 from dynax.numerics.semirings import LOG_SUM, Semiring, finite_max, log_sum
@@ -49,11 +50,18 @@ def matrices(ring: Semiring, trellis: Trellis) -> Float[Array, "T S S"]:
     return jax.vmap(matrix, axis_size=trellis.steps)(varying)
 
 
+def _product(ring: Semiring, left: Float[Array, "S S"], right: Float[Array, "S S"]) -> Array:
+    """`left @ right`. XLA would hold all S cubed terms, so large ones go a row at a time."""
+    if len(left) <= SMALL:
+        return ring.dot(left, right, 1)
+    return lax.map(jax.checkpoint(lambda row: ring.dot(row, right)), left)  # pyright: ignore
+
+
 def _running_products(ring: Semiring, factors: Array, *, reverse: bool = False) -> Array:
     """The product of the matrices up to each, or from each on, but for a constant factor."""
 
     def product(left: Array, right: Array) -> Array:
-        joined = ring.dot(right, left, 1) if reverse else ring.dot(left, right, 1)
+        joined = _product(ring, right, left) if reverse else _product(ring, left, right)
         return joined - finite_max(joined.ravel(), 0)[0]
 
     return lax.associative_scan(jax.vmap(product), factors, reverse=reverse)
@@ -68,14 +76,33 @@ def _predict_in_parallel(ring: Semiring, trellis: Trellis, emissions: Array) -> 
     return jnp.concatenate([first[None], jax.vmap(ring.dot)(filtered, moves)])
 
 
+def _advance(ring: Semiring, moves: Moves, joint: Float[Array, " S"]) -> tuple[Array, Array]:
+    """The next prediction, and the total weight of `joint`."""
+    chance = ring.sum(joint, 0)
+    return moves.push(ring, joint) - chance, chance
+
+
 def _predict_in_turn(ring: Semiring, trellis: Trellis, emissions: Array, scan: Callable) -> Array:
     constant, varying = trellis.onward(ring)
 
     def step(predicted: Array, row: Any) -> tuple[Array, Array]:
-        joint = predicted + row[0]
-        return eqx.combine(constant, row[1]).push(ring, joint) - ring.sum(joint, 0), predicted
+        return _advance(ring, eqx.combine(constant, row[1]), predicted + row[0])[0], predicted
 
     return scan(step, ring.lift(trellis.first), (emissions, varying))[1]
+
+
+def evidence(trellis: Trellis) -> Evidence:
+    """That of `forward`, with no tables held and no derivatives."""
+    (constant, varying), emit = trellis.onward(LOG_SUM), trellis.emitter()
+
+    def step(predicted: Array, row: Any) -> tuple[Array, Array]:
+        logs, moves = emit(row[0]), eqx.combine(constant, row[1])
+        shift = finite_max(logs, 0)[0]
+        after, chance = _advance(LOG_SUM, moves, predicted + (logs - shift))
+        return after, chance + shift
+
+    terms = plain_scan(step, LOG_SUM.lift(trellis.first), (trellis.rows, varying))[1]
+    return Evidence.of_terms(jnp.where(trellis.real, terms, 0), trellis.end)
 
 
 def forward(

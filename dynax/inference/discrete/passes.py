@@ -19,6 +19,7 @@ from dynax.inference.discrete import logarithms, scaled
 from dynax.inference.discrete.score import Score, from_logarithms
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
+from dynax.numerics.chunking import where_rows
 from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
 from dynax.numerics.stretches import Layout
 
@@ -36,7 +37,7 @@ class Expectations(NamedTuple):
 
 
 def _guarded(
-    after_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]] | None,
+    after_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]],
     after_exact: Callable[[Trellis, logarithms.Forward, bool], Found],
 ) -> Callable[[Trellis, bool], tuple[Found, Evidence]]:
     """A pass, from two ways to finish it: after a scaled forward pass, and after an exact one.
@@ -49,8 +50,8 @@ def _guarded(
         return after_exact(trellis, found, parallel), found.evidence
 
     def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
-        found = scaled.forward(layout, trellis, keep=after_scaled is not None)
-        result, sure = after_scaled(layout, trellis, found) if after_scaled else (None, True)
+        found = scaled.forward(layout, trellis, keep=True)
+        result, sure = after_scaled(layout, trellis, found)
         return found.sure & sure, (result, Evidence(found.log_likelihood, trellis.end))
 
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
@@ -71,7 +72,11 @@ def _smoothed_from_scaled(layout: Layout, trellis: Trellis, found: scaled.Forwar
     return score.probs, sure
 
 
-_likelihood = _guarded(None, lambda *_: None)
+def _smoothed_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel: bool) -> Array:
+    factors = logarithms.backward(trellis, found, parallel)
+    return where_rows(trellis.real, jnp.exp(found.predicted + factors), 0)
+
+
 _score = _guarded(functools.partial(scaled.backward, slopes=True), _score_from_logarithms)
 _filtered = _guarded(
     lambda layout, _, found: (layout.join(found.predicted * found.gains), True),
@@ -81,17 +86,19 @@ _log_filtered = _guarded(
     lambda layout, _, found: (layout.join(jnp.log(found.predicted * found.gains)), True),
     lambda _, found, __: found.predicted + found.gains,
 )
-_smoothed = _guarded(
-    _smoothed_from_scaled,
-    lambda trellis, found, parallel: jnp.exp(
-        found.predicted + logarithms.backward(trellis, found, parallel)
-    ),
-)
+_smoothed = _guarded(_smoothed_from_scaled, _smoothed_from_logarithms)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _evidence(parallel: bool, trellis: Trellis) -> Evidence:
-    return _likelihood(trellis, parallel)[1]
+    def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Evidence]:
+        found = scaled.forward(layout, trellis, keep=False)
+        return found.sure, Evidence(found.log_likelihood, trellis.end)
+
+    if parallel:
+        return logarithms.forward(trellis, parallel).evidence
+    trellis = trellis.ready_to_loop()
+    return trellis.in_layouts(attempt, lambda: logarithms.evidence(trellis))
 
 
 @functools.partial(_evidence.defjvp, symbolic_zeros=True)
@@ -124,12 +131,16 @@ def log_filtered(trellis: Trellis, parallel: bool = False) -> tuple[Float[Array,
 
 
 def smoothed(trellis: Trellis, parallel: bool = False) -> tuple[Float[Array, "T S"], Evidence]:
-    """Each state's probability given all the data."""
+    """Each state's probability given all the data; zero in any padding."""
     return _smoothed(trellis, parallel)
 
 
 def expectations(trellis: Trellis, parallel: bool = False) -> Expectations:
     """What EM needs. With moves per step, the counts are the pair posteriors."""
     score, found = _score(trellis, parallel)
-    used = jax.tree.map(lambda p, slope: jnp.where(p > 0, p * slope, 0), trellis.moves, score.moves)
-    return Expectations(score.probs, used, found)
+    failed = ~lax.is_finite(found.log_likelihood)
+
+    def used(p: Array, slope: Array) -> Array:
+        return jnp.where(failed, jnp.nan, jnp.where(p > 0, p * slope, 0))
+
+    return Expectations(score.probs, jax.tree.map(used, trellis.moves, score.moves), found)

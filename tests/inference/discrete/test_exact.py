@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import dynax as dx
+from dynax.core.probabilities import stationary_probs
 from tests.enumeration import of_chain
 
 METHODS = [dx.ForwardBackward(), pytest.param(dx.ForwardBackward(parallel=True), id="parallel")]
@@ -162,17 +163,19 @@ def test_bad_values_are_named_or_give_nan():
     @jax.jit
     def traced(matrix):
         model, y = normal([0.5, 0.5], matrix, [0, 1]), jnp.zeros(3)
-        return dx.log_likelihood(model, y), dx.viterbi(model, y)
+        return dx.log_likelihood(model, y), dx.viterbi(model, y), dx.pair_posteriors(model, y)
 
-    value, path = traced(jnp.array([[0.5, 0.5], [0.4, 0.5]]))
+    value, path, pairs = traced(jnp.array([[0.5, 0.5], [0.4, 0.5]]))
     assert np.isnan(value)
     assert np.all(path == -1)
+    assert np.isnan(pairs).all()
 
 
 @pytest.mark.parametrize(
     ("matrix", "expected"),
     [
         ([[1 - 1e-13, 1e-13], [3e-13, 1 - 3e-13]], [0.75, 0.25]),
+        ([[1, 1e-20], [0.5, 0.5]], [1, 2e-20]),
         ([[0, 1], [1, 0]], [0.5, 0.5]),
         ([[0.5, 0.5], [0, 1]], [0, 1]),
     ],
@@ -180,6 +183,16 @@ def test_bad_values_are_named_or_give_nan():
 def test_stationary_start(matrix, expected):
     probs = dx.filter(normal(dx.stationary(), matrix, [0, 1]), [np.nan] * 3).probs
     np.testing.assert_allclose(probs, [expected] * 3, rtol=1e-12)
+
+
+def test_stationary_probabilities_and_their_slopes_where_groups_hardly_meet(x64):
+    def of(rare):
+        rows = [[0, 1, 0, 0, 0], [0, 0.5, 0.5, 0, 0], [0, 0.5, 0.5, rare, 0]]
+        return stationary_probs(jnp.array([*rows, [0, 0, 3e-20, 0.5, 0.5], [0, 0, 0, 0.5, 0.5]]))
+
+    probs, slopes = jax.jit(lambda rare: jax.jvp(of, (rare,), (rare,)))(1e-20)
+    np.testing.assert_allclose(probs, np.array([0, 3, 3, 1, 1]) / 8, rtol=1e-14)
+    np.testing.assert_allclose(slopes, np.array([0, -3, -3, 3, 3]) / 32, rtol=1e-14)
 
 
 def test_a_chain_with_many_stationary_distributions_is_refused():

@@ -81,3 +81,28 @@ def test_series_of_unequal_lengths_equal_each_alone():
         np.testing.assert_allclose(probs, peer.predict_proba(own), atol=1e-9)
         np.testing.assert_allclose(table.sum(2), probs[:-1], atol=1e-9)
         np.testing.assert_array_equal(path, peer.predict(own))
+
+
+def wide(count):
+    matrix = np.random.default_rng(0).dirichlet(np.ones(count), count)
+    emissions = dx.Normal(np.linspace(-2, 2, count), 1.0)
+    return dx.HMM(initial_probs=matrix[0], transition_matrix=matrix, emissions=emissions)
+
+
+def numbers_held(count, steps, method):
+    likelihood = jax.jit(lambda model, y: dx.log_likelihood(model, y, method=method))
+    compiled = likelihood.lower(wide(count), jax.ShapeDtypeStruct((steps,), float)).compile()
+    return compiled.memory_analysis().temp_size_in_bytes / 8
+
+
+@pytest.mark.slow
+def test_the_likelihood_holds_no_table_of_states_by_steps(x64):
+    assert numbers_held(500, 10**6, None) < 500 * 10**6 / 10
+
+
+@pytest.mark.slow
+def test_the_parallel_form_holds_a_few_matrices_for_each_step(x64):
+    parallel, y = dx.ForwardBackward(parallel=True), np.array([0.3, -1.5, 2.0, 0.1])
+    assert numbers_held(64, 8, parallel) < 8 * 8 * 64**2
+    ours, theirs = (dx.smooth(wide(13), y, method=method) for method in (None, parallel))
+    np.testing.assert_allclose(ours.probs, theirs.probs, rtol=1e-12)
