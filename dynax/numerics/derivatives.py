@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -72,3 +73,17 @@ def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyT
 def without_derivatives(values: PyTree, anchor: Array) -> PyTree:
     """`values`, whose derivatives are NaN, and not a plausible zero, wherever `anchor` has any."""
     return jax.tree.map(lambda x: pin(x, jnp.broadcast_to(jnp.nan * anchor, x.shape)), values)
+
+
+def held_still(tree: PyTree) -> PyTree:
+    """`stop_gradient`, for a tree that may also hold functions and other objects."""
+    return jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
+
+
+@jax.custom_jvp
+def differentiable_once(value: Array) -> Array:
+    """`value`, with NaN for its second derivatives."""
+    return value
+
+
+differentiable_once.defjvps(lambda slope, _, x: without_derivatives(jnp.ones_like(x), x) * slope)

@@ -35,8 +35,10 @@ from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.kalman import KalmanState
 from dynax.inference.gaussian.spread import Spread
 from dynax.inference.particle.cloud import Parents, Particles
+from dynax.inference.switching.particles.method import RBPF
 from dynax.inference.switching.results import SwitchingMoments, SwitchingPosterior
 from dynax.inference.switching.state import SwitchingState
+from dynax.inference.variational.method import Variational
 from dynax.learning.amortised.method import Amortised
 from dynax.learning.amortised.network import Layers, PosteriorNetwork
 from dynax.learning.amortised.parts import Dense, Units
@@ -205,6 +207,8 @@ TYPES: dict[str, Codec] = {
     "Stack": by_fields(Stack),
     "Block": by_fields(Block),
     "Affine": by_fields(Affine),
+    "RBPF": by_fields(RBPF),
+    "Variational": by_fields(Variational),
 }
 
 NAMES = {codec.cls: name for name, codec in TYPES.items()}

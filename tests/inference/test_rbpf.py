@@ -67,7 +67,7 @@ def test_identical_regimes_give_the_kalman_filter():
 def test_misuse_is_named():
     with pytest.raises(dx.InputError, match="needs key="):
         dx.filter(model_of(), Y, method=MANY)
-    with pytest.raises(dx.InputError, match="needs a dx.SwitchingLinearGaussian"):
+    with pytest.raises(dx.InputError, match=r"needs a dx\.SwitchingLinearGaussian"):
         dx.filter(dx.LinearGaussian(F=1, Q=1, H=1, R=1, P0=1), Y[:, 0], method=MANY, key=KEY)
     with pytest.raises(dx.InputError, match="particles"):
         dx.RBPF(0)

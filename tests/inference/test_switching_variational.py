@@ -124,3 +124,17 @@ def test_misuse_is_named():
     for name in ("annealing", "temperature", "max_sweeps", "tolerance"):
         with pytest.raises(dx.InputError, match=name):
             dx.Variational(**{name: -1})
+
+
+@pytest.mark.slow
+def test_the_gradient_is_that_of_the_bound(x64):
+    @jax.jit
+    @jax.value_and_grad
+    def bound(shifts):
+        names = ("F", "b", "H", "m0", "Q", "R", "P0")
+        moved = {name: ARRAYS[name] * (1 + x) for name, x in zip(names, shifts, strict=True)}
+        model = dx.SwitchingLinearGaussian(**ARRAYS | moved)
+        return dx.smooth(model, Y, method=dx.Variational(annealing=0, tolerance=0)).lower_bound
+
+    slopes = [(bound(shift)[0] - bound(-shift)[0]) / 2e-5 for shift in 1e-5 * np.eye(7)]
+    assert_allclose(bound(np.zeros(7))[1], slopes, atol=1e-5)

@@ -12,7 +12,7 @@ from dynax.core.moves import Matrix
 from dynax.inference.switching.variational.misfits import Terms, Variables
 from dynax.inference.switching.variational.passes import Factors
 from dynax.inference.switching.whole_series import Equations
-from dynax.learning.em.switching import SwitchingFamily
+from dynax.learning.em.switching import Sums, SwitchingFamily
 from dynax.learning.layout import vector_of, with_vector
 from tests import switching_oracle as oracle
 
@@ -92,6 +92,23 @@ def test_three_regimes_of_four_states_are_recovered_from_ten_sensors():
     labels = dx.smooth(found.model, y, method=dx.IMM()).probs.argmax(axis=1)
     orders = map(np.array, itertools.permutations(range(3)))
     assert max(np.mean(order[labels] == regimes) for order in orders) >= 0.9
+
+
+def test_a_stationary_first_regime_counts_towards_the_transitions(x64):
+    chain = {
+        "initial_probs": dx.stationary(),
+        "transition_matrix": dx.simplex(np.full((2, 2), 0.5)),
+    }
+    model = dx.SwitchingLinearGaussian(**ARRAYS | chain)
+    family = SwitchingFamily.of(model, dx.Variational())
+    sums = Sums(jnp.array([0.0, 1]), jnp.array([[3.0, 1], [1, 3]]), {})
+    step = jax.jit(lambda model: family.maximise(model, sums))
+    for _ in range(20):
+        model = step(model)
+    p, q = model.transition_matrix.value[[0, 1], [1, 0]]
+    # The slopes of log(p / (p + q)) + log p + 3 log(1 - p) + log q + 3 log(1 - q).
+    slopes = [2 / p - 3 / (1 - p) - 1 / (p + q), 1 / q - 3 / (1 - q) - 1 / (p + q)]
+    assert_allclose(slopes, 0, atol=1e-6)
 
 
 def test_the_start_changes_only_its_units_with_the_data():

@@ -74,7 +74,8 @@ class Equations(NamedTuple):
     def system(self, slack: float) -> System:
         """The linear model, if there is one regime at each step."""
         _, P0, m0 = (x[0] for x in self.transitions)
-        return System(*map(PerStep, (*self.transitions, *self.emissions)), m0, P0, (), slack)
+        F, Q, b, H, R, d = map(PerStep, (*self.transitions, *self.emissions))
+        return System(F, Q, b, H, R, d, m0, P0, (), slack)
 
 
 def state_of(
@@ -82,7 +83,8 @@ def state_of(
 ) -> SwitchingState:
     """The state with one Gaussian for each regime."""
     beliefs = each(lambda own: belief.start(Prior(own.mean, own.cov, ()), slack), moments)
-    return SwitchingState.of(*jax.tree.map(lambda x: x[:, None], (log_probs, beliefs)), step, ())
+    table = jax.tree.map(lambda x: x[:, None], beliefs)
+    return SwitchingState.of(log_probs[:, None], table, step, ())
 
 
 class _Onward(IMM):

@@ -32,6 +32,7 @@ from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
 from dynax.learning.em.statistics import Statistics, cross_products
 from dynax.learning.em.switching_constraints import CHAIN, regime_families, wrapped_regime
 from dynax.models.equations import EMISSION, TRANSITION, Equation
+from dynax.models.starts import Start
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.numerics.semirings import safe_log
 
@@ -192,8 +193,8 @@ class SwitchingFamily(Family):
         return raws
 
     def _with_chain(self, model: SwitchingLinearGaussian, sums: Sums) -> SwitchingLinearGaussian:
-        counts = dict(zip(CHAIN, sums[:2], strict=True))
-        tied = not hasattr(model.initial_probs, "shape")  # It is stationary.
+        counts: dict[str, Array] = dict(zip(CHAIN, sums[:2], strict=True))
+        tied = isinstance(model.initial_probs, Start)
         if not tied and all(takes_counts(getattr(model, name)) for name in self.chain):
             moved = [from_counts(getattr(model, name), counts[name]) for name in self.chain]
             return eqx.tree_at(lambda m: [getattr(m, name) for name in self.chain], model, moved)

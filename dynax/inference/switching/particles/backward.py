@@ -71,7 +71,9 @@ def _one_step_earlier(reading: tuple[Array, Array], path: tuple[Future, Affine, 
     return triangular_root(columns.T)[:n]
 
 
-def _given_future(_: None, given: tuple[Future, Array, Array]) -> tuple[Belief, Float[Array, ""]]:
+def _given_future(
+    shared: None, given: tuple[Future, Array, Array]
+) -> tuple[Belief, Float[Array, ""]]:
     """A particle's belief once it has seen a future, and that future's log-density."""
     (future, mean, root), n = given, len(given[1])
     ones = jnp.ones_like(mean)

@@ -59,8 +59,8 @@ def _cloud(state: SwitchingState, values: Any) -> Particles:
 def start(probs: Float[Array, " K"], beliefs: Belief, count: int) -> SwitchingState:
     """The first step's hypotheses, in which all particles are alike."""
     first = safe_log(probs) - math.log(count), beliefs
-    copies = jax.tree.map(lambda x: jnp.repeat(x[:, None], count, 1), first)
-    return SwitchingState.of(*copies, jnp.int32(0), ())
+    log_weights, copies = jax.tree.map(lambda x: jnp.repeat(x[:, None], count, 1), first)
+    return SwitchingState.of(log_weights, copies, jnp.int32(0), ())
 
 
 def survivors(state: SwitchingState, noise: Noise) -> Survivors:
@@ -85,7 +85,7 @@ def _predict_all(slack: float) -> Callable[[Affine, Belief], Belief]:
 
 @functools.cache
 def _update_all(slack: float) -> Callable[[tuple, Belief], tuple[Belief, Array]]:
-    return over_members(lambda seen, own: belief.update(own, *seen, slack)[:2])
+    return over_members(lambda seen, own: belief.update(own, *seen, slack=slack)[:2])
 
 
 def predicted(

@@ -43,7 +43,7 @@ from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.switching.base import RegimeState
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.numerics.algebra import indices
-from dynax.numerics.derivatives import without_derivatives
+from dynax.numerics.derivatives import held_still, without_derivatives
 from dynax.numerics.noise import Noise
 
 
@@ -66,7 +66,7 @@ def _as_linear(model: StateSpaceModel, u: PyTree | None = None) -> SwitchingLine
 def _by_regime(state: SwitchingState, slack: float) -> SwitchingState:
     """One Gaussian for each regime, which is all that the moments of predictions depend on."""
     shares, log_probs = conditionals(state.log_weights)
-    moments = jax.vmap(lambda *own: mixed_moments(*own, ()))(shares, state.beliefs)
+    moments = jax.vmap(lambda own, beliefs: mixed_moments(own, beliefs, ()))(shares, state.beliefs)
     return state_of(log_probs, moments, state.step, slack)
 
 
@@ -168,8 +168,8 @@ class RBPF(CheckedMethod, Randomised):
     ) -> tuple[Any, Evidence]:
         advance = self._advance(lambda _, alive: History.of(alive))
         _, history, found = passes.run(advance, model, data, first)
-        held = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, (model, data))
-        return trace_back(*held, lax.stop_gradient(history), self.key_for(1), ends, record), found
+        model, data, history = held_still((model, data, history))
+        return trace_back(model, data, history, self.key_for(1), ends, record), found
 
     def smooth_from(
         self, model: StateSpaceModel, data: Data, state: SwitchingState
@@ -195,7 +195,7 @@ class RBPF(CheckedMethod, Randomised):
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
-    ) -> tuple[RegimeState, Evidence]:
+    ) -> tuple[PyTree, Evidence]:
         """Paths of regimes through one filter's particles, and of the state given each."""
         keyed, model = with_key(self, key), _as_linear(model)
         ends = jax.random.randint(keyed.key_for(2), (count,), 0, self.particles, jnp.int32)

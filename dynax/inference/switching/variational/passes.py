@@ -3,7 +3,6 @@
 import functools
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -28,7 +27,13 @@ from dynax.inference.variational.ascent import Ascent, Bounded, Summit
 from dynax.models.switching.base import RegimeState
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.numerics.algebra import gram, indices
-from dynax.numerics.derivatives import pin, with_derivatives_of, without_derivatives
+from dynax.numerics.derivatives import (
+    differentiable_once,
+    held_still,
+    pin,
+    with_derivatives_of,
+    without_derivatives,
+)
 from dynax.numerics.semirings import safe_log
 from dynax.numerics.windows import row, window
 
@@ -54,7 +59,7 @@ class Factors(NamedTuple):
     log_emissions: Weights
     """Those that make the chain of regimes."""
     probs: Weights
-    counts: Matrix
+    counts: Any
     """The expected moves in that chain."""
 
 
@@ -99,7 +104,7 @@ def _climbed(method: Ascent, model: Any, data: Data, terms: Terms, chain: Trelli
         probs, counts, of_regimes = passes.expectations(chain._replace(rows=gains / temperature))
         bound = of_states.log_likelihood + jnp.sum(averaged.log_scales) + of_regimes.log_likelihood
         bound += (1 - 1 / temperature) * jnp.sum(probs * gains)
-        return Factors(weights, pairs, gains, probs, counts), bound  # pyright: ignore
+        return Factors(weights, pairs, gains, probs, counts), bound
 
     steps, size = len(data.y), terms.moves.rows.shape[-1] - 1
     pairs = Variables(jnp.zeros((steps, size), dtype), jnp.zeros((steps, size, size), dtype))
@@ -108,9 +113,9 @@ def _climbed(method: Ascent, model: Any, data: Data, terms: Terms, chain: Trelli
         probs, annealed = start
         return method.ascend(
             sweep, Factors(probs, pairs, probs, probs, chain.moves), dtype, annealed
-        )  # pyright: ignore
+        )
 
-    guess = IMM().smooth(model, data)[0].probs
+    guess = IMM().smooth_from(model, data, IMM().first_state(model, data))[0].probs
     if not method.annealing:
         return ascend((guess, jnp.bool_(False)))
     summits = lax.map(ascend, (jnp.stack([guess, guess]), indices(2) > 0))
@@ -124,15 +129,14 @@ def _with_factors_held(
     regimes = chain._replace(rows=pin(factors.log_emissions, terms.expected(factors.pairs)))
     averaged = Averaged.of(lax.stop_gradient(terms), factors.weights)
     of_direct = SEQUENTIAL.evidence(*averaged.arrays(terms, factors.weights, data, slack))
-    return passes.evidence(regimes).log_likelihood + of_direct.log_likelihood
+    return differentiable_once(passes.evidence(regimes).log_likelihood + of_direct.log_likelihood)
 
 
 def approximate(method: Ascent, model: SwitchingLinearGaussian, data: Data) -> Approximation:
     """The two chains that bound the log-likelihood best, as far as sweeps can find them."""
     slack = model.slack(data.y.dtype)
     terms, chain = Terms.of(Equations.of(model, data), data, slack), _prior_chain(model, data)
-    arrays, rest = eqx.partition((model, data, terms, chain), eqx.is_array)
-    summit = _climbed(method, *eqx.combine(lax.stop_gradient(arrays), rest))
+    summit = _climbed(method, *held_still((model, data, terms, chain)))
 
     faulty = ~jnp.all(jnp.isfinite(terms.moves.constant + terms.readings.constant), axis=1)
     step = jnp.where(terms.noiseless, NOISELESS, jnp.argmax(faulty)).astype(jnp.int32)
