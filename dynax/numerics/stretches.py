@@ -1,9 +1,9 @@
 """A recursion that forgets its start, run on many stretches of one series at once.
 
-Each stretch begins from a guess, warmed up on the end of the stretch before it. If every
-stretch then ends where the next began, together they are the one sequential pass. If not, the
-ends are better guesses, and the stretches run again. The gain is that a step's small arrays
-become vectors across the stretches.
+Each stretch first runs from a guess. Then each runs again from where the one before it ended,
+but only until all have fallen in with their last run: from there on nothing would change, so
+together they are the one sequential pass. The gain is that a step's small arrays become
+vectors across the stretches.
 """
 
 import functools
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, Int, PyTree
 
 from dynax.numerics.batches import WIDTH
 from dynax.numerics.blocks import each_block, for_all, from_blocks, handed_on, to_blocks
@@ -23,10 +23,10 @@ from dynax.numerics.dispatch import fused
 from dynax.numerics.programs import Program
 from dynax.numerics.scan import Step, scan_values
 from dynax.numerics.summation import RunningSum
-from dynax.numerics.windows import row_shapes, window, with_window
+from dynax.numerics.windows import blank_rows, row, row_shapes, window, with_row, with_window
 
 SHORTEST = 32 * WIDTH
-"""In a shorter series, warming up costs what the stretches gain."""
+"""In a shorter series, running again costs what the stretches gain."""
 
 _MOST_SWEEPS = 8
 
@@ -36,7 +36,7 @@ _WINDOW = 16
 Outcome = tuple[PyTree, Bool[Array, ""]]
 
 Agrees = Callable[[Any, Any], Bool[Array, ""]]
-"""`agrees(assumed, arrived)`: whether a stretch's first carry was near enough the true one."""
+"""`agrees(assumed, arrived)`: whether a carry of the last run was near enough this run's."""
 
 
 def _add(total: PyTree, term: PyTree) -> PyTree:
@@ -136,37 +136,44 @@ def _over_window(
 _KERNELS = {reverse: fused(functools.partial(_over_window, reverse)) for reverse in (False, True)}
 
 
+class _Sweep(NamedTuple):
+    crossed: Int[Array, ""]
+    """How many windows have been run, in all sweeps."""
+    agreed: Bool[Array, ""]
+    carry: Any
+    table: PyTree
+    by_window: tuple[Any, PyTree]
+    """The carry after each window, and the sum of its terms."""
+
+
 def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse: bool) -> Outcome:
-    size, guesses, axis = len(jax.tree.leaves(rows)[0]), for_all(first, WIDTH), int(reverse)
+    windows, guesses = len(jax.tree.leaves(rows)[0]) // _WINDOW, for_all(first, WIDTH)
     wide_step = Program.of(functools.partial(each_block, step), guesses, row_shapes(rows))
-    kernel, windows = functools.partial(_KERNELS[reverse], wide_step), size // _WINDOW
-    warm_up = min(size, max(size // 16, 64), 512) // _WINDOW
 
-    _, table, total = jax.tree.map(
-        jnp.zeros_like,
-        jax.eval_shape(functools.partial(_over_window, reverse), wide_step, guesses, rows),
+    def cross(sweep: _Sweep) -> _Sweep:
+        count = lax.rem(sweep.crossed, jnp.int32(windows))
+        place = windows - 1 - count if reverse else count
+        part = window(rows, _WINDOW * place, _WINDOW)
+        carry, outputs, total = _KERNELS[reverse](wide_step, sweep.carry, part)
+        agreed = each_block(agrees, row(sweep.by_window[0], place), carry).all()
+        starts = handed_on(first, carry, reverse=reverse)
+        return _Sweep(
+            sweep.crossed + 1,
+            (sweep.crossed >= windows) & for_whole_batch(agreed),
+            jax.tree.map(functools.partial(lax.select, count == windows - 1), starts, carry),
+            with_window(sweep.table, _WINDOW * place, outputs, int(reverse)),
+            with_row(sweep.by_window, place, (carry, total)),
+        )
+
+    whole = functools.partial(_over_window, reverse)
+    carry, table, total = jax.eval_shape(whole, wide_step, guesses, rows)
+    blanks = jax.tree.map(jnp.zeros_like, table), blank_rows((carry, total), windows)
+    last = lax.while_loop(
+        lambda sweep: ~sweep.agreed & (sweep.crossed < _MOST_SWEEPS * windows),
+        cross,
+        _Sweep(jnp.int32(0), jnp.bool_(False), guesses, *blanks),
     )
-    nothing = RunningSum.zeros_like(total)
-
-    def cross(count: Array, state: tuple[Any, PyTree, RunningSum]) -> tuple[Any, ...]:
-        origin = _WINDOW * (windows - 1 - count if reverse else count)
-        carry, outputs, total = kernel(state[0], window(rows, origin, _WINDOW))
-        return carry, with_window(state[1], origin, outputs, axis), state[2].add(total)
-
-    def sweep(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        sweeps, _, assumed, table, _ = state
-        skipped = jnp.where(sweeps == 0, jnp.int32(windows - warm_up), 0)
-        ends, *found = lax.fori_loop(skipped, jnp.int32(windows), cross, (assumed, table, nothing))
-        arrived = handed_on(first, ends, reverse=reverse)
-        agreed = (sweeps > 0) & for_whole_batch(each_block(agrees, assumed, arrived).all())
-        return sweeps + 1, agreed, arrived, *found
-
-    _, agreed, _, table, total = lax.while_loop(
-        lambda state: ~state[1] & (state[0] < _MOST_SWEEPS),
-        sweep,
-        (jnp.int32(0), jnp.bool_(False), guesses, table, nothing),
-    )
-    return (table, total.value), agreed
+    return (last.table, jax.tree.map(lambda x: x.sum(0), last.by_window[1])), last.agreed
 
 
 Layout = Whole | Stretches
