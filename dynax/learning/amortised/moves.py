@@ -15,7 +15,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import covariance_slack
-from dynax.core.distributions.continuous import Gamma
+from dynax.core.distributions.base import aligned
+from dynax.core.distributions.continuous import Gamma, StudentT
+from dynax.core.distributions.mixture import Mixture
 from dynax.inference.particle.drawing import log_density
 from dynax.learning.amortised.network import Advice
 from dynax.models.conditionals import moments
@@ -23,7 +25,7 @@ from dynax.numerics.algebra import diagonal, dot, outer
 from dynax.numerics.roots import covariance_root
 
 _PROBES = 32
-"""How many fixed draws locate a distribution that is not Gaussian. Any number gives a bound."""
+"""How many fixed draws locate a distribution of an unknown family."""
 
 _UNROLLED = 6
 """Up to this many states, elimination written out beats LAPACK."""
@@ -100,13 +102,39 @@ def _onto_support(distribution: Any) -> Any:
     return biject_to(support)
 
 
+def _located(distribution: Any, onto: Any) -> tuple[Noise, Noise]:
+    """Roughly the middle and the spread of the freed state. Any positive spread gives a bound.
+
+    Fixed draws serve any family, but those that choose or reject jump as the parameters move.
+    """
+    if isinstance(distribution, StudentT):
+        _, loc, scale = _flat_parameters(distribution)
+        return loc, scale
+    if isinstance(distribution, Gamma) and isinstance(onto, _AboveZero):
+        # The logarithm's mean and variance, by the recurrences of digamma and its derivative.
+        shape, rate = _flat_parameters(distribution)
+        return jnp.log((shape + 0.5) / rate) - 1 / shape, jnp.sqrt(1 / (shape + 0.5) + shape**-2)
+    if isinstance(distribution, Mixture):
+        weights = distribution.parts()[0]
+        middles, spreads = distribution.each(lambda component: _located(component, onto))
+        middle = dot(weights, middles)
+        return middle, jnp.sqrt(dot(weights, spreads**2 + (middles - middle[None]) ** 2))
+    keys = jax.random.split(jax.random.key(0), _PROBES)
+    rows = jax.vmap(lambda key: ravel_pytree(onto.inv(distribution.sample(key)))[0])(keys)
+    return rows.mean(axis=0), rows.std(axis=0)
+
+
+def _flat_parameters(distribution: Gamma | StudentT) -> list[Array]:
+    named = {field: getattr(distribution, field) for field in distribution.domains}
+    return [array.ravel() for array in jnp.broadcast_arrays(*aligned(**named))]
+
+
 def _any_move(distribution: Any, dtype: Any) -> Move:
     """Noise is the state, freed of its bounds and roughly standardised. It need not be normal."""
-    onto, keys = _onto_support(distribution), jax.random.split(jax.random.key(0), _PROBES)
-    probes = jax.vmap(lambda key: onto.inv(distribution.sample(key)))(keys)
-    one, shaped = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], probes))
-    rows = jax.vmap(lambda probe: ravel_pytree(probe)[0])(probes)
-    middle, spread = rows.mean(axis=0), rows.std(axis=0)
+    onto = _onto_support(distribution)
+    like = jax.eval_shape(lambda key: onto.inv(distribution.sample(key)), jax.random.key(0))
+    one, shaped = ravel_pytree(jax.tree.map(jnp.zeros_like, like))
+    middle, spread = _located(distribution, onto)
 
     def take(noise: Noise) -> tuple[Flat, Float[Array, ""]]:
         free = shaped((middle + spread * noise).astype(one.dtype))
@@ -118,7 +146,7 @@ def _any_move(distribution: Any, dtype: Any) -> Move:
     def noise_of(value: PyTree) -> Noise:
         return (ravel_pytree(onto.inv(value))[0] - middle) / spread
 
-    slopes, centre = jax.jacfwd(lambda z: (take(z)[0],) * 2, has_aux=True)(jnp.zeros_like(one))
+    slopes, centre = jax.jacfwd(lambda z: (take(z)[0],) * 2, has_aux=True)(one)
     return Move(centre, slopes.T, take, noise_of)
 
 

@@ -1,6 +1,7 @@
 """Steered draws, reweighted by `log p - log q`, must have the model's own distribution."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,3 +53,25 @@ def test_reweighted_draws_have_the_mass_and_mean_of_the_model(make, mean, x64):
     errors = terms.std(axis=0) / np.sqrt(count)
     assert (errors < 0.01 * terms.mean(axis=0)).all()
     assert (np.abs(terms.mean(axis=0) - [1, *mean]) < 4 * errors).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: dx.Gamma(jnp.exp(x), 2.0),
+        lambda x: dx.StudentT(2 + jnp.exp(x), x, 2.0),
+        lambda x: dx.Mixture(jax.nn.softmax(jnp.array([x, 0])), dx.Normal([0.0, 3.0], [1.0, 1.0])),
+    ],
+    ids=["gamma", "student", "mixture"],
+)
+def test_the_gradient_sees_all_of_the_change_in_a_draw(make, x64):
+    """The slopes must add up to the difference, which they do not across a jump."""
+    advice, grid = Advice(np.ones((1, 1)), np.ones(1), np.ones(1)), np.linspace(-1, 2, 2001)
+
+    def drawn(x):
+        state, log_ratio = steer(as_move(make(x), np.float64), advice, jnp.array([0.7]))
+        return (jnp.append(state, log_ratio),) * 2
+
+    slopes, values = jax.jit(jax.vmap(jax.jacrev(drawn, has_aux=True)))(grid)
+    np.testing.assert_allclose(np.trapezoid(slopes, grid, axis=0), values[-1] - values[0], 1e-4)
