@@ -43,6 +43,11 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: A
             "A fit runs from Python, so it cannot be traced. For many series use dx.fit_each "
             "in place of jax.vmap. It needs no jax.jit: it compiles what it uses."
         )
+    if isinstance(model, DeepMarkov) and inference is None:
+        raise InputError(
+            "No method is exact for a DeepMarkov. Learn it by dx.fit with "
+            "inference=dx.Amortised(), optimizer=optax.adam(1e-2) and a key."
+        )
     if isinstance(model, DiscreteModel) and inference is None:
         _ = model.size  # Too many states are refused before any start is drawn.
 

@@ -34,12 +34,13 @@ def test_a_saved_model_opens_on_its_own(tmp_path):
     [
         (lambda: dx.fit(MODEL, Y, **OPTIONS), "inputs has 0 entries per step, but input_size is 1"),
         (lambda: dx.fit(MODEL, Y[:, 0], inputs=U[:12], **OPTIONS), "observation_size is 2"),
+        (lambda: dx.fit(MODEL, Y, inputs=U[:12]), r"inference=dx\.Amortised"),
         (lambda: dx.simulate(MODEL, 3, key=KEY), "input_size is 1"),
         (lambda: dx.nn.DeepMarkov(0, 1, key=KEY), "state_size"),
         (lambda: dx.nn.DeepMarkov(1, 1, key=0), "key must be"),
     ],
 )
-def test_sizes_that_disagree_are_named(call, reason):
+def test_mistakes_are_named(call, reason):
     with pytest.raises(dx.InputError, match=reason):
         call()
 
