@@ -6,7 +6,7 @@ JAX ?= jax
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow lint docs benchmark
 .SECONDARY:
 
 demo: $(VENV)/has-plot
@@ -16,13 +16,16 @@ test: $(VENV)/has-test
 	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/has-test
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/has-lint $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python dynax
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-docs
+	$(BIN)/mkdocs build
 
 # The peer `particles` pins an old NumPy, but runs on a current one.
 benchmark: $(VENV)/has-benchmark
