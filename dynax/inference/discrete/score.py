@@ -15,7 +15,7 @@ from dynax.core.moves import Moves
 from dynax.core.time_variation import PerStep, is_per_step
 from dynax.inference.discrete.trellis import Trellis
 from dynax.numerics.chunking import in_chunks, where_rows
-from dynax.numerics.semirings import LOG_SUM, SUM_PRODUCT, Semiring
+from dynax.numerics.semirings import LOG_SUM, SUM_PRODUCT, Semiring, safe_log
 from dynax.numerics.summation import RunningSum
 
 
@@ -76,7 +76,8 @@ def from_logarithms(trellis: Trellis, predicted: Array, gains: Array, factors: A
     at_zero = over_series(trellis, SUM_PRODUCT, jnp.exp(filtered), capped)
 
     def derivative(p: Array, count: Array, slope: Array) -> Array:
-        return jnp.where(p > 0, count / jnp.where(p > 0, p, 1), slope)
+        # The derivative of a plain quotient may square p, and so overflow.
+        return jnp.where(p > 0, jnp.exp(safe_log(count) - jnp.log(jnp.where(p > 0, p, 1))), slope)
 
     in_first = derivative(trellis.first, probs[0], capped[0])
     return Score(probs, in_first, jax.tree.map(derivative, trellis.moves, counts, at_zero))

@@ -81,9 +81,12 @@ def test_second_derivatives_agree_with_enumeration(x64):
             matrix = jax.nn.softmax(theta[0] * jnp.eye(3))
             return likelihood(normal(jnp.ones(3) / 3, matrix, theta[1] * jnp.arange(3.0)), y)
 
-        return jax.jit(jax.hessian(at))(jnp.array([0.7, 1.2]))
+        return jax.jit(jax.hessian(at))
 
-    np.testing.assert_allclose(of(dx.log_likelihood), of(summed_over_paths), rtol=1e-9)
+    ours, truth = of(dx.log_likelihood), of(summed_over_paths)
+    usual, stuck = jnp.array([0.7, 1.2]), jnp.array([400.0, 1.2])
+    np.testing.assert_allclose(ours(usual), truth(usual), rtol=1e-9)
+    np.testing.assert_allclose(ours(stuck), truth(stuck), rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize(
