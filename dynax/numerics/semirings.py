@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from dynax.numerics.algebra import dot
 
-_UNROLLED = 128
+UNROLLED = 128
 """XLA does not vectorise a maximum over rows, so up to this many are taken one by one."""
 
 
@@ -62,7 +62,7 @@ class Semiring:
         axis %= x.ndim
         spread = matrix.reshape((1,) * axis + matrix.shape + (1,) * (x.ndim - axis - 1))
         x = jnp.expand_dims(x, axis + 1)
-        if self is MAX_SUM and len(matrix) <= _UNROLLED:
+        if self is MAX_SUM and len(matrix) <= UNROLLED:
             rows = zip(jnp.unstack(x, axis=axis), jnp.unstack(spread, axis=axis), strict=True)
             return functools.reduce(_larger, (a + b for a, b in rows))
         return self.sum(self.times(x, spread), axis)

@@ -14,7 +14,7 @@ from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
 from dynax.numerics.algebra import epsilon, first_largest
 from dynax.numerics.chunking import where_rows
-from dynax.numerics.semirings import MAX_SUM
+from dynax.numerics.semirings import MAX_SUM, UNROLLED
 from dynax.numerics.stretches import Layout, Whole
 
 _DRAWN_AT_ONCE = 2**22
@@ -73,7 +73,11 @@ def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"
     """The most probable path, and the log-density of it and the data."""
     trellis = lax.stop_gradient(trellis)
     if not parallel:
-        return trellis.ready_to_loop().in_layouts(_viterbi)
+        trellis = trellis.ready_to_loop()
+        # Stretches of a step that is not unrolled would each hold all its S by S sums.
+        if len(trellis.first) > UNROLLED:
+            return _viterbi(Whole(), trellis)[1]
+        return trellis.in_layouts(_viterbi)
     found = logarithms.forward(trellis, parallel, MAX_SUM)
     return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
 
