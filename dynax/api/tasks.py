@@ -21,6 +21,7 @@ from dynax.inference.gaussian.kalman import Kalman
 from dynax.inference.gaussian.nonlinear.filters import Linearising
 from dynax.inference.gaussian.nonlinear.iterated import IteratedSmoother
 from dynax.inference.method import Method
+from dynax.inference.resumed import ResumedPasses
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.models.discrete.base import DiscreteModel
@@ -129,12 +130,13 @@ def decode(
 ) -> Outcome:
     """The result of the method's `viterbi` or `pair_posteriors`."""
     exact = unwrapped(model, None)
-    if not isinstance(exact, DiscreteModel) or not hasattr(method or ForwardBackward, verb):
+    passes: Any = method.passes if isinstance(method, ResumedPasses) else method
+    if not isinstance(exact, DiscreteModel) or not isinstance(passes, ForwardBackward | None):
         raise InputError(
             f"{verb} needs a model with finitely many states, such as a dx.HMM, and the method "
             "dx.ForwardBackward(). Otherwise use the .probs or .mean of dx.smooth."
         )
-    method, model = choose(method, exact, len(data.y))
+    method, model = choose(passes, exact, len(data.y))
     return getattr(method, verb)(model, data)
 
 

@@ -99,7 +99,8 @@ class ResumedPasses(Resumed):
     """`Resumed` with the method's own passes and results, all of which start at `first_state`."""
 
     @property
-    def _passes(self) -> Method:
+    def passes(self) -> Method:
+        """`method`, with its `first_state` replaced."""
         started = object.__new__(_with_stored_start(type(self.method)))
         for field in dataclasses.fields(self.method):
             object.__setattr__(started, field.name, getattr(self.method, field.name))
@@ -108,28 +109,28 @@ class ResumedPasses(Resumed):
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """That of `method`."""
-        return self._passes.evidence(model, data)
+        return self.passes.evidence(model, data)
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """That of `method`."""
-        return self._passes.filter(model, data)
+        return self.passes.filter(model, data)
 
     def innovations(
         self, model: StateSpaceModel, data: Data, covariances: bool
     ) -> tuple[Residuals, Evidence]:
         """That of `method`."""
-        return self._passes.innovations(model, data, covariances)
+        return self.passes.innovations(model, data, covariances)
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         """That of `method`."""
-        return self._passes.predict_next(model, data)
+        return self.passes.predict_next(model, data)
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """That of `method`."""
-        return self._passes.forecast(model, data, steps)
+        return self.passes.forecast(model, data, steps)
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Float[Array, "count T n"], Evidence]:
         """That of `method`."""
-        return self._passes.sample_posterior(model, data, key, count)
+        return self.passes.sample_posterior(model, data, key, count)

@@ -20,9 +20,10 @@ from dynax.inference.discrete import forecasting, logarithms, passes, paths
 from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.discrete.trellis import Trellis, pasts_of
 from dynax.inference.discrete.truncation import excess, vouched, vouched_whole
-from dynax.inference.evidence import Evidence
+from dynax.inference.evidence import TRUNCATED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
+from dynax.models.discrete.under_way import with_one_path_each
 from dynax.numerics.algebra import take
 from dynax.numerics.chunking import where_rows
 from dynax.numerics.scan import fused_scan
@@ -145,23 +146,29 @@ class ForwardBackward(CheckedMethod):
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[Int[Array, "count T"], Evidence]:
-        """Draws of the path of regimes given all the observations."""
+        """Draws of the path of regimes given all the observations; -1 if there is none."""
         trellis = self.trellis(model, data)
         drawn, found = paths.sample_paths(trellis, key, count, self.parallel)
         regimes = jax.vmap(jax.vmap(lambda state: _discrete(model).regime(state)))(drawn)
+        regimes = jnp.where(jnp.isfinite(found.log_likelihood), regimes, -1)
         return vouched_whole(model, trellis, self.parallel, regimes, found)
 
     def viterbi(self, model: StateSpaceModel, data: Data) -> tuple[Int[Array, " T"], Evidence]:
         """The most probable path of regimes; -1 throughout if there is none."""
-        trellis = self.trellis(model, data)
+        decoded = with_one_path_each(_discrete(model))
+        trellis = self.trellis(decoded, data)
         path, found = paths.best_path(trellis, self.parallel)
 
         def doubt(generous: Trellis) -> Array:
-            return excess(paths.best_path(generous, self.parallel)[1], found)
+            change = excess(paths.best_path(generous, self.parallel)[1], found)
+            if decoded is model:
+                return change
+            # The ages that were summed out include those past the last.
+            return jnp.where(self.evidence(model, data).sound_steps == TRUNCATED, jnp.inf, change)
 
-        regimes = jax.vmap(lambda state: _discrete(model).regime(state))(path)
+        regimes = jax.vmap(lambda state: decoded.regime(state))(path)
         regimes = jnp.where(jnp.isfinite(found.log_likelihood), regimes, -1)
-        return vouched(model, trellis, doubt, regimes, found)
+        return vouched(decoded, trellis, doubt, regimes, found)
 
     def pair_posteriors(
         self, model: StateSpaceModel, data: Data

@@ -166,7 +166,12 @@ def test_bad_values_are_named_or_give_nan():
     @jax.jit
     def traced(matrix):
         model, y = normal([0.5, 0.5], matrix, [0, 1]), jnp.zeros(3)
-        return dx.log_likelihood(model, y), dx.viterbi(model, y), dx.pair_posteriors(model, y)
+        drawn = dx.sample_posterior(model, y, key=jax.random.key(0))
+        return (
+            dx.log_likelihood(model, y),
+            jnp.vstack([dx.viterbi(model, y), drawn]),
+            dx.pair_posteriors(model, y),
+        )
 
     value, path, pairs = traced(jnp.array([[0.5, 0.5], [0.4, 0.5]]))
     assert np.isnan(value)

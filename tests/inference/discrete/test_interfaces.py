@@ -28,6 +28,8 @@ def test_online_and_resumed_runs_equal_the_whole():
         np.testing.assert_allclose(online.probs, probs)
     rest = dx.smooth(MODEL, Y[3:], method=dx.resume(online.state))
     np.testing.assert_allclose(rest.probs, dx.smooth(MODEL, Y).probs[3:])
+    pairs = dx.pair_posteriors(MODEL, Y[3:], method=dx.resume(online.state))
+    np.testing.assert_allclose(pairs, dx.pair_posteriors(MODEL, Y)[3:])
     assert online.log_likelihood + rest.log_likelihood == pytest.approx(whole.log_likelihood)
 
 
@@ -63,3 +65,14 @@ def test_the_wrong_method_or_model_is_named():
         dx.viterbi(level, Y)
     with pytest.raises(dx.InputError, match="not a LinearGaussian"):
         dx.filter(level, Y, method=dx.ForwardBackward())
+
+
+def test_the_emissions_alone_may_tell_the_number_of_states():
+    chain = {"initial_probs": dx.stationary(), "transition_matrix": lambda u: u}
+    for loc in (dx.per_step(np.zeros((9, 3, 2))), dx.free(np.zeros((3, 2)))):
+        assert dx.HMM(**chain, emissions=dx.Normal(loc, np.ones((1, 2)))).size == 3
+
+
+def test_a_model_without_values_has_no_durations():
+    with pytest.raises(dx.InputError, match="no values until it has seen data"):
+        dx.expected_durations(dx.hmm(2))
