@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, stats
+from scipy import integrate, interpolate, special, stats
 
 import dynax as dx
 from dynax.core.masking import masked_log_prob
@@ -86,6 +86,28 @@ def test_families_reach_their_limits():
     t, counts = dx.StudentT(1e15, 0, 2), dx.NegativeBinomial(mean=3, concentration=1e15)
     np.testing.assert_allclose(described(t, LINE)[0], stats.norm(0, 2).logpdf(LINE))
     np.testing.assert_allclose(described(counts, COUNTS)[0], stats.poisson(3).logpmf(COUNTS))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tails_keep_their_digits_on_the_way_to_those_limits(dtype):
+    sizes, rtol = 10.0 ** np.c_[0:16:0.5], 3e-4 if dtype == np.float32 else 1e-9
+    t, counts = np.array([-6, -2, -0.3, 0, 0.7, 5]), np.array([0, 1, 2, 4, 7, 15])
+    found = described(dx.StudentT(dtype(sizes)), dtype(t))[1:]
+    np.testing.assert_allclose(found, [stats.t.cdf(t, sizes), stats.t.sf(t, sizes)], rtol=rtol)
+    ratios = (sizes + np.arange(200)) / (sizes + 3) * 3 / np.arange(1, 201)
+    probs = np.cumprod(np.hstack([np.exp(-sizes * np.log1p(3 / sizes)), ratios]), axis=1)
+    exact = probs.cumsum(1)[:, counts], probs[:, ::-1].cumsum(1)[:, -2 - counts]
+    ours = dx.NegativeBinomial(mean=3, concentration=dtype(sizes))
+    np.testing.assert_allclose(described(ours, dtype(counts))[1:], exact, rtol=rtol)
+
+
+def test_a_narrow_direction_has_its_variance_in_float32():
+    sizes = 10.0 ** np.arange(-1, 8, 0.25)
+    exact = 1 - special.i1e(sizes) / special.i0e(sizes)
+    for dtype, rtol in ((np.float32, 1e-5), (np.float64, 1e-7)):
+        found = jax.jit(lambda d: d.variance)(dx.VonMises(0, dtype(sizes)))
+        np.testing.assert_allclose(found, exact, rtol=rtol)
 
 
 @pytest.mark.parametrize(

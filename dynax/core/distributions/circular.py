@@ -13,6 +13,7 @@ from dynax.core.distributions.base import Entrywise, parameter, with_rank
 from dynax.core.distributions.domains import NOT_NEGATIVE, REAL, Domain
 from dynax.numerics.derivatives import pin
 
+_VARIANCE_SERIES = (1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024)
 _NODES = 32
 _NEGLIGIBLE = 40
 """A tail is integrated until its log-density has fallen by this, which is past rounding."""
@@ -97,7 +98,12 @@ class VonMises(Entrywise):
     def variance(self) -> Float[Array, "..."]:
         """The circular variance of each entry: 1 less the mean of `cos(angle - loc)`."""
         concentration = self._broadcast()[1]
-        return 1 - lax.bessel_i1e(concentration) / lax.bessel_i0e(concentration)
+        # The ratio of Bessel functions nears 1, and then its series in 1 / concentration is better.
+        is_large = concentration > 1.2 * float(jnp.finfo(concentration.dtype).eps) ** (-1 / 7)
+        r = 1 / jnp.where(is_large, concentration, 1)
+        series = sum(term * r**power for power, term in enumerate(_VARIANCE_SERIES, 1))
+        ratio = lax.bessel_i1e(concentration) / lax.bessel_i0e(concentration)
+        return jnp.where(is_large, series, 1 - ratio)
 
     def _draw(self, key: PRNGKeyArray, *parameters: Array) -> Array:
         loc, concentration = parameters

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import POSITIVE, REAL, Domain
-from dynax.core.distributions.special import log_rising
+from dynax.core.distributions.special import beta_tail, log_rising
 
 
 class Gamma(Entrywise):
@@ -91,8 +91,6 @@ class StudentT(Entrywise):
         t = (loc - value if upper else value - loc) / scale
         # Near the centre, df / (df + t * t) rounds to 1 and its complement is the accurate one.
         central = abs(t) < 1
-        share = jnp.where(central, t * t, df) / (df + t * t)
-        a, b = jnp.where(central, 0.5, df / 2), jnp.where(central, df / 2, 0.5)
-        mass = jax.scipy.special.betainc(a, b, share) / 2
+        mass = beta_tail(central, df / 2, jnp.full_like(df, 0.5), t * t / df) / 2
         beyond = jnp.where(central, 0.5 - mass, mass)
         return jnp.where(t < 0, beyond, 1 - beyond)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
-from dynax.core.distributions.special import log_factorial, log_rising
+from dynax.core.distributions.special import beta_tail, log_factorial, log_rising
 from dynax.numerics.semirings import safe_log
 
 
@@ -117,9 +117,5 @@ class NegativeBinomial(Entrywise):
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         (mean, concentration), after = parameters, jnp.floor(jnp.maximum(value, 0)) + 1
-        if upper:
-            inside = jax.scipy.special.betainc(after, concentration, mean / (mean + concentration))
-        else:
-            share = concentration / (mean + concentration)
-            inside = jax.scipy.special.betainc(concentration, after, share)
+        inside = beta_tail(upper, concentration, after, mean / concentration)
         return jnp.where(value < 0, float(upper), inside)

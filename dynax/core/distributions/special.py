@@ -1,10 +1,10 @@
-"""Gamma functions, in the forms that the families need."""
+"""Gamma and beta functions, in the forms that the families need."""
 
 import math
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 _STIRLING_FROM = 20
 """From here on, four terms of Stirling's series are exact to double precision."""
@@ -36,3 +36,25 @@ def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[
     direct = lax.lgamma(small + n) - lax.lgamma(small) - n * jnp.log(small)
     remainders = _stirling_remainder(large + n) - _stirling_remainder(large)
     return jnp.where(is_large, (large + n - 0.5) * jnp.log1p(n / large) - n + remainders, direct)
+
+
+def beta_tail(
+    upper: Bool[Array, "..."] | bool, a: Array, b: Array, odds: Array
+) -> Float[Array, "..."]:
+    """The probability that x ~ Beta(a, b) is below `1 / (1 + odds)`, or if `upper` above.
+
+    `betainc` loses a digit for each that `a` has. Where `a` is large, the density of `-log(x)`
+    is expanded about a gamma's instead, with an error that falls as the fourth power of `a`.
+    """
+    a, b, odds = jnp.broadcast_arrays(a, b, odds)
+    rate = jnp.maximum(a + (b - 1) / 2, 1)
+    reach = (b + 1) / rate + jnp.log1p(odds)
+    is_large = (reach < 0.5) & (reach**4 < 100 * jnp.finfo(odds.dtype).eps * rate)
+    # Each way is given numbers that are harmless, and quick, where the other is chosen.
+    shape, y = jnp.where(is_large, b, 1), rate * jnp.log1p(jnp.where(is_large, odds, 1))
+    y *= 1 - (shape - 1) / rate * (shape + 1 + y) / (24 * rate)
+    limit = jnp.where(upper, lax.igamma(shape, y), lax.igammac(shape, y))
+    a, b, odds = (jnp.where(is_large, 1, x) for x in (a, b, odds))
+    share = jnp.where(upper, odds, 1) / (1 + odds)
+    plain = lax.betainc(jnp.where(upper, b, a), jnp.where(upper, a, b), share)
+    return jnp.where(is_large, limit, plain)
