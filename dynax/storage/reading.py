@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynax.core.arrays import as_array
 from dynax.core.errors import InputError
 from dynax.storage.arrays import is_array, unpack_array
 from dynax.storage.registry import TYPES, Fields
@@ -79,6 +80,10 @@ class Reader(NamedTuple):
             return self._checked(node, place)
         if node["type"] == "array":
             return self._checked(unpack_array(node, self.arrays), place)
+        if node["type"] == "list" and is_array(place.like):
+            # A distribution now holds as an array what it once kept as a list.
+            listed = self._composite(node, place._replace(like=ABSENT))
+            return self._checked(as_array(listed, f"The list at {place}"), place)
         if node["type"] in MAKERS:
             fields = self._parts(node, place, {"prior": getattr(place.like, "prior", ABSENT)})
             return self._checked(wrapper(node["type"], **fields), place)

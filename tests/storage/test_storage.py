@@ -1,3 +1,4 @@
+import inspect
 import json
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 import dynax as dx
+from dynax.core.distributions.base import Distribution
 from dynax.core.parameters.base import ArrayParameter
 from dynax.models.ready.part import Part
 from dynax.storage import registry, wrappers
@@ -98,8 +100,24 @@ def test_every_part_and_wrapper_has_a_name():
         return set().union(*map(concrete, subclasses)) if subclasses else {cls}
 
     own = {c for c in concrete(Part) | concrete(ArrayParameter) if c.__module__[:6] == "dynax."}
-    own |= {c for c in dx.StateSpaceModel.__subclasses__() if c.__module__[:6] == "dynax."}
     assert own <= {*registry.NAMES, *wrappers.COORDINATES.values()}
+
+
+def test_every_model_and_distribution_with_values_has_a_name():
+    def below(cls):
+        return {c for sub in cls.__subclasses__() for c in {sub} | below(sub)}
+
+    own = {c for c in below(dx.StateSpaceModel) | below(Distribution) if not inspect.isabstract(c)}
+    unnamed = {c.__name__ for c in own - {*registry.NAMES} if c.__module__[:6] == "dynax."}
+    # A `Pair` lives only within a fit, and the others have no values until one has run.
+    assert {name for name in unnamed if not name.startswith("Unstarted")} == {"Pair"}
+
+
+def test_a_distribution_that_was_saved_with_lists_fits_its_template(path):
+    dx.save(registry.TYPES["Normal"].build(loc=[0, 1], scale=2), path)
+    np.testing.assert_array_equal(dx.load(path, like=dx.Normal([5, 5], 1)).loc, [0, 1])
+    with pytest.raises(dx.InputError, match=r"shape \(2,\), but like= has .* \(3,\)"):
+        dx.load(path, like=dx.Normal([5, 5, 5], 1))
 
 
 def test_values_that_rounded_onto_a_bound_and_stacks_come_back(path):
