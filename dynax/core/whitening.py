@@ -13,11 +13,14 @@ from jaxtyping import Array, Bool, Float
 from dynax.core.checks import covariance_slack
 from dynax.core.parameters.backend import matmul
 from dynax.numerics.chunking import for_whole_batch
-from dynax.numerics.roots import checked_covariance
+from dynax.numerics.roots import checked_covariance, decorrelate
+
+_UNROLLED = 5
+"""Up to this many entries, a product is written out, which XLA vectorises over the steps."""
 
 
 class Whitener(NamedTuple):
-    """A root of the precision of the entries that are present, with zeros for the others."""
+    """A lower-triangular root of the precision of the present entries, with 0 for the others."""
 
     root: Float[Array, "m m"] | Float[Array, " m"]
     log_peak: Float[Array, ""]
@@ -34,6 +37,24 @@ class Whitener(NamedTuple):
             factor = jnp.linalg.cholesky(jnp.where(both, cov, identity))
             root, sd = both * solve_triangular(factor, identity, lower=True), jnp.diagonal(factor)
         return cls(root, -jnp.sum(present * (jnp.log(sd) + math.log(2 * math.pi) / 2)))
+
+    @classmethod
+    def guarded(cls, cov: Array, present: Bool[Array, " m"]) -> tuple["Whitener", Bool[Array, ""]]:
+        """That of a matrix, finite even if it is not definite, and whether it is."""
+        unmix, variances = decorrelate((cov + cov.T) / 2, present)
+        usable = variances > 0
+        variances = jnp.where(usable, variances, 1)
+        peak = -0.5 * jnp.sum(jnp.where(usable, jnp.log(2 * math.pi * variances), 0))
+        root = unmix * jnp.where(usable, lax.rsqrt(variances), 0)[:, None]
+        return cls(root, peak), (usable == present).all()
+
+    def log_density(self, residual: Float[Array, " m"]) -> Float[Array, ""]:
+        """That of one residual."""
+        if self.root.ndim == 1 or len(residual) > _UNROLLED:
+            return self.log_peak - 0.5 * jnp.sum(jnp.square(self.whiten(residual)))
+        terms = [*residual]
+        white = (sum(map(jnp.multiply, row, terms[: i + 1])) for i, row in enumerate(self.root))
+        return self.log_peak - 0.5 * sum(entry * entry for entry in white)
 
     def whiten(self, x: Float[Array, "... m"]) -> Float[Array, "... m"]:
         """Vectors in the coordinates in which the noise is standard."""

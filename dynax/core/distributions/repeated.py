@@ -6,7 +6,7 @@ takes their logarithms and factorises their covariance again at every step.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -25,14 +25,14 @@ from dynax.core.distributions.mixture import Mixture
 from dynax.core.distributions.spline import SplineDensity
 from dynax.core.distributions.stacks import draw_like, simplest
 from dynax.core.masking import masked_log_prob
-from dynax.numerics.algebra import diagonal, gram, indices, outer
+from dynax.core.parameters.backend import matmul
+from dynax.core.whitening import Whitener
+from dynax.numerics.algebra import diagonal, indices, outer
 from dynax.numerics.chunking import for_whole_batch
-from dynax.numerics.roots import decorrelate, standard_deviations
+from dynax.numerics.roots import standard_deviations
 
 _TABULATED = 3
 """Up to this many sensors, every pattern of gaps is factorised."""
-_UNROLLED = 5
-"""Up to this many, a product is written out, which XLA vectorises over the steps."""
 
 
 class _Repeated(eqx.Module):
@@ -65,50 +65,18 @@ class _Entries(_Repeated):
         return jnp.sum(jnp.where(jnp.isnan(y), 0, terms))
 
 
-class _Whitener(NamedTuple):
-    """A lower-triangular `matrix` that makes residuals standard normal."""
-
-    matrix: Float[Array, "m m"]
-    peak: Float[Array, ""]
-    """The log-density at the mean."""
-    definite: Bool[Array, ""]
-
-    @classmethod
-    def of(cls, cov: Float[Array, "m m"], present: Bool[Array, " m"]) -> "_Whitener":
-        """That of the `present` entries, for residuals that are 0 in the others."""
-        unmix, variances = decorrelate((cov + cov.T) / 2, present)
-        usable = variances > 0
-        variances = jnp.where(usable, variances, 1)
-        peak = -0.5 * jnp.sum(jnp.where(usable, jnp.log(2 * math.pi * variances), 0))
-        return cls(unmix * lax.rsqrt(variances)[:, None], peak, usable.all())
-
-    def log_density(self, residual: Float[Array, " m"]) -> Float[Array, ""]:
-        """The log-density of a residual."""
-        if len(residual) > _UNROLLED:
-            white = _times(self.matrix, residual)
-            return self.peak - 0.5 * jnp.sum(white * white)
-        terms = [*residual]
-        white = (sum(map(jnp.multiply, row, terms[: i + 1])) for i, row in enumerate(self.matrix))
-        return self.peak - 0.5 * sum(entry * entry for entry in white)
-
-
-def _times(matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> Float[Array, " m"]:
-    # Over many steps this is one large product, however small the matrix.
-    return jnp.matmul(vector, matrix.T, precision=lax.Precision.HIGHEST)
-
-
-def _integrated(room: int, whole: _Whitener, residual: Array, absent: Array) -> Float[Array, ""]:
+def _integrated(room: int, whole: Whitener, residual: Array, absent: Array) -> Float[Array, ""]:
     """The density with at most `room` absent entries integrated out.
 
     It is the joint density at their conditional mean, over their conditional density there.
     """
-    precision, ranks = gram(whole.matrix), jnp.cumsum(absent, dtype=jnp.int32)
+    precision, ranks = whole.precision(), jnp.cumsum(absent, dtype=jnp.int32)
     chosen = absent[None] & (ranks[None] == indices(room)[:, None] + 1)
     places, used = jnp.argmax(chosen, axis=1), chosen.any(axis=1)
     block, padding = precision[places[:, None], places[None]], jnp.eye(room, dtype=residual.dtype)
     block = jnp.where(used[:, None] & used[None], block, padding)
     root = jnp.linalg.cholesky(block, symmetrize_input=False)
-    filling = cho_solve((root, True), jnp.where(used, _times(precision, residual)[places], 0))
+    filling = cho_solve((root, True), jnp.where(used, matmul(residual, precision)[places], 0))
     volume = jnp.where(used, 0.5 * math.log(2 * math.pi) - jnp.log(diagonal(root)), 0)
     return whole.log_density(jnp.where(absent, -filling[ranks - 1], residual)) + jnp.sum(volume)
 
@@ -117,21 +85,21 @@ def _by_pattern(cov: Array, residual: Array, absent: Array) -> tuple[Array, Bool
     """The log-density from a whitener for every pattern of gaps, and whether `cov` is definite."""
     size = len(cov)
     patterns = (indices(2**size)[:, None] >> indices(size)[None]) % 2 == 0
-    each = jax.vmap(_Whitener.of, (None, 0))(cov, patterns)
+    each, definite = jax.vmap(Whitener.guarded, (None, 0))(cov, patterns)
     own = sum(jnp.int32(gap) * 2**sensor for sensor, gap in enumerate(absent))
-    chosen = _Whitener(*(lax.select_n(own, *field) for field in each))
-    return chosen.log_density(residual), each.definite[0]
+    chosen = Whitener(*(lax.select_n(own, *field) for field in each))
+    return chosen.log_density(residual), definite[0]
 
 
 def _by_count(cov: Array, residual: Array, absent: Array) -> tuple[Array, Bool[Array, ""]]:
     """The same from one whitener. Steps taken together pay for the most gaps among them."""
-    size, whole = len(cov), _Whitener.of(cov, jnp.ones(len(cov), bool))
+    size, (whole, definite) = len(cov), Whitener.guarded(cov, jnp.ones(len(cov), bool))
     gaps, rooms = jnp.where(absent.all(), 0, absent.sum()), (size // 3, size - 1)
     ways = [functools.partial(_integrated, room, whole, residual, absent) for room in rooms]
     way = sum(jnp.int32(~for_whole_batch(gaps <= room)) for room in (0, rooms[0]))
     # Without the checkpoints a gradient makes room for the working of every way.
     ways = map(jax.checkpoint, [lambda: whole.log_density(residual), *ways])
-    return lax.switch(way, list(ways)), whole.definite
+    return lax.switch(way, list(ways)), definite
 
 
 class _Gaussian(_Repeated):
@@ -164,5 +132,4 @@ def _prepared(distribution: Any) -> Any:
 
 def repeated_log_prob(distribution: Any, y: Float[Array, " m"]) -> Float[Array, ""]:
     """`masked_log_prob`, for a caller that maps it over the steps of a series."""
-
     return masked_log_prob(_prepared(distribution), y)
