@@ -42,6 +42,8 @@ def _durations(model: StateSpaceModel, inputs: PyTree, like: Array) -> Float[Arr
         return _of_dwells(plain)
     if not hasattr(plain, "transition_matrix"):
         raise InputError(f"A {type(plain).__name__} has no transition_matrix, and so no regimes.")
+    if plain.transition_matrix is None:  # pyright: ignore[reportAttributeAccessIssue]
+        raise InputError("This model has no values until it has seen data. Use dx.fit(...).model.")
     matrix = evaluate(plain.transition_matrix, "transition_matrix", inputs)  # pyright: ignore
     return jax.vmap(_of_matrix)(matrix.values) if is_per_step(matrix) else _of_matrix(matrix)
 

@@ -53,3 +53,10 @@ def test_angles_may_be_in_any_turn(distribution, expected):
 def test_a_gap_has_no_gradient_even_where_its_filling_is_impossible():
     slope = jax.grad(lambda rate: masked_log_prob(dx.Poisson(rate), np.array([np.nan])))
     assert jax.jit(slope)(0.0) == 0
+
+
+def test_a_batch_of_numpyros_gaussian_vectors_is_one_observation():
+    y = np.arange(6.0)
+    found = jax.jit(masked_log_prob)(foreign.MultivariateNormal(np.zeros((2, 3)), COV), y)
+    expected = stats.multivariate_normal(cov=COV).logpdf(y.reshape(2, 3)).sum()
+    np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -35,8 +35,7 @@ def as_floats(*values: Any) -> list[Array]:
     """The unwrapped values, as arrays of one floating-point type."""
     if any(map(is_per_step, values)):
         raise InputError("This distribution is per_step. Take one step's with model.at(step).")
-    plain = (x.value if isinstance(x, paramax.AbstractUnwrappable) else x for x in values)  # pyright: ignore[reportAttributeAccessIssue]
-    arrays = [jnp.asarray(value) for value in plain]
+    arrays = [jnp.asarray(paramax.unwrap(value)) for value in values]
     dtype = jnp.result_type(float, *arrays)
     return [array.astype(dtype) for array in arrays]
 

@@ -30,12 +30,16 @@ def draw_like(distribution: Any) -> jax.ShapeDtypeStruct:
     return jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
 
 
-def simplest(distribution: Any) -> Any:
-    """NumPyro's Gaussian vectors as ours, and its `to_event` undone."""
+def simplest(distribution: Any, stacked: bool = False) -> Any:
+    """Another library's Gaussian vector as ours, and NumPyro's `to_event` undone.
+
+    If it is `stacked`, the Gaussian may have one vector for each member.
+    """
     kind = type(distribution).__name__
     if kind == "Independent" and hasattr(distribution, "base_dist"):
-        return simplest(distribution.base_dist)
-    if kind.endswith("MultivariateNormal") and hasattr(distribution, "batch_shape"):
+        return simplest(distribution.base_dist, stacked)
+    is_other = not isinstance(distribution, MultivariateNormal)
+    if is_other and kind.endswith("MultivariateNormal") and distribution.mean.ndim <= 1 + stacked:
         mean = distribution.mean
         cov = jnp.broadcast_to(distribution.covariance_matrix, mean.shape + mean.shape[-1:])
         return MultivariateNormal(mean, cov)
@@ -100,8 +104,9 @@ def member(stack: Any, index: Index) -> Any:
     def pick(node: Any) -> Any:
         if not is_foreign(node):
             return _row(node, index) if eqx.is_array(node) else node
-        if not is_foreign(node := simplest(node)):
-            return member(node, index)
+        is_stacked = bool(_batch_shape(node))
+        if not is_foreign(node := simplest(node, is_stacked)):
+            return member(node, index) if is_stacked else node
         return Member(node, index) if _batch_shape(node) else node
 
     return jax.tree.map(pick, stack, is_leaf=is_foreign)
@@ -117,6 +122,12 @@ def _step_shape(node: Any) -> tuple[int, ...]:
     if is_foreign(node):
         return _batch_shape(node)
     return node.values.shape[1:] if is_per_step(node) else getattr(node, "shape", ())
+
+
+def stack_size(stack: Any) -> int | None:
+    """The longest axis that a parameter leads with; None if all are scalars."""
+    shapes = map(_step_shape, jax.tree.leaves(stack, is_leaf=is_whole_parameter))
+    return max((shape[0] for shape in shapes if shape), default=None)
 
 
 def check_stack(stack: Any, count: int, name: str, what: str) -> None:

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.distributions.base import Distribution
-from dynax.core.distributions.stacks import is_whole_parameter
+from dynax.core.distributions.stacks import is_whole_parameter, stack_size
 from dynax.core.errors import InputError
 from dynax.core.moves import Matrix
 from dynax.core.per_state import as_emissions, check_emissions, check_states, log_probs, of_state
@@ -54,6 +54,11 @@ def _with_functions_mapped(change: Callable[[Any], Any], emissions: Any) -> Any:
     )
 
 
+def _with_known_shapes(emissions: Any) -> Any:
+    """With a scalar in place of each function whose shape is known only once there are inputs."""
+    return _with_functions_mapped(lambda f: f if step_shape(f) else 0.0, emissions)
+
+
 class HMM(DiscreteModel):
     """A chain of K states, each with its own distribution of what is seen.
 
@@ -88,8 +93,7 @@ class HMM(DiscreteModel):
     def __check_init__(self) -> None:
         count = self.size
         if not is_function(self.emissions):
-            sized = _with_functions_mapped(lambda f: f if step_shape(f) else 0.0, self.emissions)
-            check_states(sized, count)
+            check_states(_with_known_shapes(self.emissions), count)
         self.check_values()
 
     @property
@@ -97,8 +101,7 @@ class HMM(DiscreteModel):
         """The number of states."""
         count = count_regimes(self.initial_probs, self.transition_matrix)
         if count is None and not is_function(self.emissions):
-            shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(self.emissions))
-            count = max((shape[0] for shape in shapes if shape), default=None)
+            count = stack_size(_with_known_shapes(self.emissions))
         if count is None:
             raise InputError("The number of states is unknown: give initial_probs as a vector.")
         return count
