@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from dynax.core.angles import Angles, as_angles
+from dynax.core.angles import Angles, angle_mask, as_angles
 from dynax.core.distributions import MultivariateNormal
+from dynax.core.distributions.entries import circular_entries
 from dynax.core.errors import InputError
 from dynax.models.base import StateSpaceModel
 from dynax.models.nonlinear_gaussian import NonlinearGaussian
@@ -19,6 +21,21 @@ MeanAndNoise = tuple[Float[Array, " m"], Float[Array, "m m"] | Float[Array, " m"
 
 
 def moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
+    """The moments of the Gaussian that stands in for a distribution. `source` returned it.
+
+    A direction's is the one that has its circular variance once wrapped round the circle.
+    """
+    mean, noise = stated_moments(distribution, source, dtype)
+    if not (circular := circular_entries(distribution)).any():
+        return mean, noise
+    stated = noise if noise.ndim == 1 else diagonal(noise)
+    # A uniform direction would have an infinite variance.
+    spread = jnp.minimum(jnp.where(circular, stated, 0), 1 - jnp.finfo(stated.dtype).eps)
+    variances = jnp.where(circular, -2 * jnp.log1p(-spread), stated)
+    return mean, variances if noise.ndim == 1 else _with_variances(noise, variances)
+
+
+def stated_moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
     """The moments of a distribution with NumPyro's names for them. `source` returned it."""
     if isinstance(distribution, MultivariateNormal):
         mean, noise = distribution.moments()
@@ -50,6 +67,11 @@ def _with_own_variances(distribution: Any, matrix: Float[Array, "m m"]) -> Float
         variances = jnp.asarray(distribution.variance, matrix.dtype).ravel()
     except (AttributeError, NotImplementedError):
         return matrix
+    return _with_variances(matrix, variances)
+
+
+def _with_variances(matrix: Float[Array, "m m"], variances: Array) -> Float[Array, "m m"]:
+    """The covariance that has the correlations of `matrix`."""
     fixed = diagonal(matrix) == 0
     factors = jnp.sqrt(jnp.where(fixed, 1, variances / jnp.where(fixed, 1, diagonal(matrix))))
     return matrix * outer(factors, factors)
@@ -100,10 +122,21 @@ class Conditional(NamedTuple):
 
     def __call__(self, x: Float[Array, " n"]) -> MeanAndNoise:
         """The mean and covariance at `x`."""
-        mean, noise = moments(self.distribution(x), self.name, x.dtype)
+        distribution = self.distribution(x)
+        mean, noise = moments(distribution, self.name, x.dtype)
+        self._check_angles(circular_entries(distribution))
         if self.name == "transition":
             check_next_state(mean, x)
         return mean, noise
+
+    def _check_angles(self, circular: Any) -> None:
+        """Refuse directions whose differences would be taken the long way round."""
+        if circular.any() and (circular & ~angle_mask(self.angles, len(circular))).any():
+            field = "observation_angles" if self.name == "emission" else "state_angles"
+            raise InputError(
+                f"{self.name} returned directions at {np.flatnonzero(circular).tolist()}, which "
+                f"this method needs the model to list in {field}."
+            )
 
 
 def check_next_state(after: Array, before: Array) -> None:

@@ -41,10 +41,12 @@ def whole_entries(distribution: Any) -> Bool[np.ndarray, "..."]:
     return np.broadcast_to(getattr(distribution, "is_discrete", False), like.shape)
 
 
-def circular_entries(distribution: Any) -> Bool[np.ndarray, " m"]:
-    """Which entries are directions, whose mean and variance are circular: see `is_circular`."""
+def circular_entries(distribution: Any) -> Bool[np.ndarray, " m"] | np.bool_:
+    """Which entries are directions, whose mean and variance are circular; False if none is."""
     distribution = simplest(distribution)
-    shape = draw_like(distribution).shape if hasattr(distribution, "sample") else ()
     # NumPyro marks a direction by its support.
     is_foreign = type(getattr(distribution, "support", None)).__name__ == "_Circular"
-    return np.broadcast_to(getattr(distribution, "is_circular", is_foreign), shape).ravel()
+    marks = getattr(distribution, "is_circular", is_foreign)
+    if not np.any(marks):
+        return np.False_
+    return np.broadcast_to(marks, draw_like(distribution).shape).ravel()

@@ -55,7 +55,8 @@ class Independent(Distribution):
     @property
     def is_circular(self) -> Bool[np.ndarray, " m"]:
         """Which entries are directions."""
-        return np.concatenate([circular_entries(part) for part in self.parts])
+        each = [np.broadcast_to(circular_entries(x), draw_like(x).size) for x in self.parts]
+        return np.concatenate(each)
 
     @property
     def mean(self) -> Float[Array, " m"]:

@@ -57,7 +57,8 @@ class Mixture(Distribution):
     @property
     def is_circular(self) -> Bool[np.ndarray, "..."]:
         """Which entries are directions."""
-        return circular_entries(member(self.parts()[1], 0)).reshape(draw_like(self).shape)
+        marks, like = circular_entries(member(self.parts()[1], 0)), draw_like(self)
+        return np.broadcast_to(marks, like.size).reshape(like.shape)
 
     def _moments(self) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
         means, covs = self.each(lambda one: (mean_of(one).ravel(), covariance_of(one)))

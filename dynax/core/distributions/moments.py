@@ -10,17 +10,27 @@ from jaxtyping import Array, Float
 from dynax.core.angles import wrap
 from dynax.core.distributions.base import as_floats
 from dynax.core.distributions.stacks import draw_like
+from dynax.core.errors import InputError
 from dynax.numerics.algebra import diagonal
+
+
+def _stated(distribution: Any, name: str) -> Array:
+    try:
+        (moment,) = as_floats(getattr(distribution, name))
+    except (AttributeError, NotImplementedError) as error:
+        kind = type(getattr(distribution, "stack", distribution)).__name__
+        raise InputError(f"This needs a {name}, which a {kind} lacks.") from error
+    return jnp.broadcast_to(moment, draw_like(distribution).shape)
 
 
 def mean_of(distribution: Any) -> Float[Array, "..."]:
     """The mean of each entry."""
-    return jnp.broadcast_to(as_floats(distribution.mean)[0], draw_like(distribution).shape)
+    return _stated(distribution, "mean")
 
 
 def variance_of(distribution: Any) -> Float[Array, "..."]:
     """The variance of each entry."""
-    return jnp.broadcast_to(distribution.variance, draw_like(distribution).shape)
+    return _stated(distribution, "variance")
 
 
 def covariance_of(distribution: Any) -> Float[Array, "m m"]:
@@ -40,7 +50,7 @@ def pooled_moments(
     weights: Float[Array, " c"],
     means: Float[Array, "c m"],
     covs: Float[Array, "c m m"],
-    circular: np.ndarray | bool = False,
+    circular: np.ndarray | np.bool_ | bool = False,
 ) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
     """Those of a mixture. `circular` entries have a mean direction and a circular variance."""
     mean = average(weights, means)

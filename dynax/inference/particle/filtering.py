@@ -5,10 +5,12 @@ from typing import Any, ClassVar, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from dynax.core.data import Data
+from dynax.core.distributions.entries import circular_entries
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.results import Moments
@@ -152,7 +154,9 @@ class ParticleSteps(CheckedMethod, Randomised):
     def _sensed(self, now: Setting, cloud: Particles) -> tuple[Moments, Float[Array, "N m"]]:
         """The moments of the observation, and a draw of it from each particle."""
         (model, u), weights = now, cloud.weights
-        dtype, angles = weights.dtype, declared_angles(model)[1]
+        one = model.emission(jax.tree.map(lambda x: x[0], cloud.values), u)
+        directions = np.flatnonzero(circular_entries(one)).tolist()
+        dtype, angles = weights.dtype, tuple(sorted({*declared_angles(model)[1], *directions}))
         noise = self._noise(cloud.step).stream(steps.SENSING)
         drawn = flatten(sample(lambda x: model.emission(x, u), cloud.values, noise, dtype), dtype)
         drawn = unwound(drawn, weights, angles)
