@@ -29,7 +29,7 @@ from dynax.core.many_results import Posteriors, by_series, in_order
 from dynax.core.precision import Precision
 from dynax.core.results import Forecast
 from dynax.core.sequences import Sequences
-from dynax.inference.failures import explain_failure, explain_nan, has_nan
+from dynax.inference.failures import check_lags, explain_failure, explain_nan, has_nan
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
@@ -68,6 +68,8 @@ def _refuse_nan(
     if is_traced(result) or not any(map(has_nan, jax.tree.leaves(result))):
         return
     if isinstance(data, Data):
+        if after_data:
+            check_lags(model, np.asarray(data.y))
         return explain_nan(model, data.inputs, result, len(data.y) * after_data, what)
     for number in range(len(data)):
         own = jax.tree.map(lambda x, row=number: x[row], result, is_leaf=lambda x: type(x) is list)

@@ -12,11 +12,13 @@ from jaxtyping import PyTree
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.checks import check_observations
 from dynax.core.data import Data
-from dynax.core.errors import InferenceError, TruncationError
+from dynax.core.errors import InferenceError, InputError, TruncationError
 from dynax.core.parameters import unwrap
 from dynax.core.precision import Precision
+from dynax.core.results import Forecast
 from dynax.inference.evidence import IMPOSSIBLE, NOISELESS, REFUSED, TRUNCATED, UNSETTLED, Evidence
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.autoregression import Autoregression
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import Parametric
 
@@ -127,12 +129,31 @@ def has_nan(array: AnyArray) -> bool:
     return bool((array != array).any())
 
 
+def check_lags(model: StateSpaceModel, y: AnyArray) -> None:
+    """Refuse to forecast from a concrete series that never has all the lags of a step."""
+    with Precision.of(y).scope():
+        plain = paramax.unwrap(model)
+        shape = plain.past_shape if isinstance(plain, DiscreteModel) else None
+    if shape is None:
+        return
+    gaps, lags = np.cumsum([False, *np.isnan(y).any(axis=1)]), shape[0]
+    complete = gaps[lags:] == gaps[:-lags]
+    # Only an autoregression can be carried through the gaps after such a step.
+    is_carried = isinstance(plain, Autoregression)
+    if not (complete if is_carried else complete[-1:]).any():
+        raise InputError(
+            f"The model has {lags} lags, so a forecast needs {lags} wholly observed steps in a row"
+            f"{'' if is_carried else ' at the end'}, which y lacks. Add data, or fill the gaps."
+        )
+
+
 def explain_nan(
     model: StateSpaceModel, inputs: PyTree, result: PyTree, first_step: int, what: str
 ) -> None:
     """Raise the reason why a concrete result, whose leaves lead with time, holds NaN."""
     check_model(model, Precision.of(result), inputs, 0)
     bad = [np.argwhere(np.isnan(leaf))[0, 0] for leaf in jax.tree.leaves(result) if has_nan(leaf)]
-    raise InferenceError(
-        f"{what} is NaN at step {first_step + min(bad)}: a value is invalid or has overflowed."
-    )
+    reason = "a value is invalid or has overflowed"
+    if isinstance(result, Forecast):
+        reason += ", or a distribution has no mean, as with a StudentT whose df is at most 1"
+    raise InferenceError(f"{what} is NaN at step {first_step + min(bad)}: {reason}.")

@@ -57,3 +57,22 @@ def test_draws_have_normal_pseudo_residuals():
     report = dx.diagnose(MODEL, y, false_alarm_rate=1e-3)
     assert report.ok, report
     np.testing.assert_array_equal(np.isnan(report.standardised), np.isnan(y))
+
+
+def test_filters_and_draws_agree_with_enumeration():
+    exact = [enumeration.of_chain(FIRST, MATRIX, LOGS[: t + 1]).probs[-1] for t in range(len(Y))]
+    np.testing.assert_allclose(dx.filter(MODEL, Y).probs, exact)
+    online = dx.Online(MODEL)
+    for y, probs in zip(Y, exact, strict=True):
+        online.step(y)
+        np.testing.assert_allclose(online.probs, probs)
+    paths = dx.sample_posterior(MODEL, Y, key=KEY, num_samples=4000)
+    assert abs(paths.mean(axis=0) - EXACT.probs[:, 1]).max() < 4.5 * 0.5 / 4000**0.5
+
+
+@pytest.mark.parametrize("model", [dx.hmm(2), dx.markov_switching(2)])
+def test_a_sampler_starts_from_the_data(model):
+    y = 1e3 + 8 * (np.arange(40) // 10 % 2) + np.random.default_rng(0).normal(size=40)
+    target = dx.log_density(model, y)
+    params = target.params(target.position)
+    np.testing.assert_allclose(params.get("mean", params.get("emissions.loc")), [1e3, 1008], atol=2)

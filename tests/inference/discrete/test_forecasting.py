@@ -136,3 +136,19 @@ def test_a_quantile_has_its_gradient(x64):
     both = jax.jit(jax.value_and_grad(upper))
     rise = both(0.5 + 1e-5)[0] - both(0.5 - 1e-5)[0]
     np.testing.assert_allclose(both(0.5)[1], rise / 2e-5, rtol=1e-7)
+
+
+def test_a_series_without_a_whole_set_of_lags_is_refused():
+    model, _, y = autoregression(1, 2, 10, mean_switches=True)
+    y[1] = np.nan
+    with pytest.raises(dx.InputError, match="needs 2 wholly observed steps in a row"):
+        dx.forecast(model, y[:3], 7)
+
+
+def test_a_part_without_moments_is_named():
+    class Bare(dx.Poisson):
+        mean = property()
+
+    model = dx.HMM(initial_probs=FIRST, transition_matrix=A, emissions=dx.Independent(Bare(RATES)))
+    with pytest.raises(dx.InputError, match="needs a mean, which a Bare lacks"):
+        dx.forecast(model, [1, 2], 1)
