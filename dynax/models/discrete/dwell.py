@@ -82,6 +82,19 @@ class Hazards(NamedTuple):
         logs = safe_log(entries)[:, None] + self.log_occupancy()
         return jnp.exp(logs - log_sum(logs.ravel()))
 
+    def remaining(self) -> "Hazards":
+        """Those of what is left of a visit that is under way, whatever its age."""
+        occupancy = self.log_occupancy()
+        left = lax.cumlogsumexp(occupancy, axis=1, reverse=True)
+        # What is left lasts n steps with the chance that a visit reaches its nth.
+        reached = left[:, :-1] > -jnp.inf
+        leave = jnp.where(reached, occupancy[:, :-1] - left[:, :-1], 0)
+        stay = jnp.where(reached, left[:, 1:] - left[:, :-1], -jnp.inf)
+        return self._replace(
+            log_leave=self.log_leave.at[:, :-1].set(leave),
+            log_stay=self.log_stay.at[:, :-1].set(stay),
+        )
+
 
 class Visits(Moves):
     """A visit ages or ends. State `k * D + a` is in regime k, which it entered `a` steps ago."""
