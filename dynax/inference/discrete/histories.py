@@ -7,6 +7,7 @@ but the regime before, so merging changes no later mean or covariance.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -25,7 +26,7 @@ from dynax.models.discrete.autoregression import Autoregression, Dynamics
 from dynax.models.discrete.lagged import Lagged
 from dynax.numerics.algebra import diagonal, indices, outer, take
 from dynax.numerics.derivatives import with_derivatives_of
-from dynax.numerics.semirings import SUM_PRODUCT, finite_max
+from dynax.numerics.semirings import LOG_SUM, finite_max, log_sum, safe_log
 from dynax.numerics.windows import row
 
 _HISTORIES = 64
@@ -37,7 +38,7 @@ _product = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 class Histories(NamedTuple):
     """For each history, the latest regime first: its probability, and the last values of `x`."""
 
-    probs: Float[Array, " C"]
+    log_probs: Float[Array, " C"]
     means: Float[Array, "C n"]
     covs: Float[Array, "C n n"]
 
@@ -50,11 +51,13 @@ class Histories(NamedTuple):
         past: Any = odds.past
         lags = jax.vmap(lambda state: model.lags_in(state, past).ravel())(indices(model.size))
         copies = count // model.size
-        probs, lags = jnp.repeat(odds.probs / copies, copies), jnp.repeat(lags, copies, axis=0)
-        return cls(probs, lags, jnp.zeros(lags.shape + lags.shape[-1:], lags.dtype))
+        logs, lags = (jnp.repeat(x, copies, axis=0) for x in (odds.log_probs, lags))
+        return cls(
+            logs - math.log(copies), lags, jnp.zeros(lags.shape + lags.shape[-1:], lags.dtype)
+        )
 
     def _per_history(self, per_regime: Array) -> Array:
-        return jnp.repeat(per_regime, len(self.probs) // len(per_regime), axis=0)
+        return jnp.repeat(per_regime, len(self.means) // len(per_regime), axis=0)
 
     def extended(self, now: Dynamics) -> "Histories":
         """With this step's `x` in front, and without the oldest."""
@@ -68,7 +71,7 @@ class Histories(NamedTuple):
             return mean, jnp.block([[newest, across], [across.T, cov[:-m, :-m]]])
 
         own = jax.tree.map(self._per_history, now)
-        return Histories(self.probs, *jax.vmap(extend)(self.means, self.covs, own))
+        return Histories(self.log_probs, *jax.vmap(extend)(self.means, self.covs, own))
 
     def given(self, y: Float[Array, " m"], now: Dynamics) -> "Histories":
         """Conditioned on the entries of this step's `y` that are not NaN, one at a time."""
@@ -87,28 +90,28 @@ class Histories(NamedTuple):
             return lax.scan(condition, (mean, cov), entries)
 
         moments, logs = jax.vmap(of_history)(self.means, self.covs, self._per_history(now.mean))
-        logs = jnp.where(self.probs > 0, logs.sum(axis=1), -jnp.inf)
-        probs = self.probs * jnp.exp(logs - finite_max(logs, 0))
-        return Histories(probs / probs.sum(), *moments)
+        logs = jnp.where(jnp.isneginf(self.log_probs), -jnp.inf, logs.sum(axis=1))
+        logs = self.log_probs + (logs - finite_max(logs, 0))
+        return Histories(logs - log_sum(logs), *moments)
 
     def moved(self, matrix: Float[Array, "K K"]) -> "Histories":
         """One step on: the oldest regime is merged away, and a new one drawn."""
-        probs, means, covs = (x.reshape(-1, len(matrix), *x.shape[1:]) for x in self)
+        logs, means, covs = (x.reshape(-1, len(matrix), *x.shape[1:]) for x in self)
+        probs = jnp.exp(logs - finite_max(logs, 1))
         totals = probs.sum(axis=1, keepdims=True)
         merged = jax.vmap(pooled_moments)(probs / jnp.where(totals > 0, totals, 1), means, covs)
         moments = (jnp.concatenate([x] * len(matrix)) for x in merged)
-        return Histories(Lagged(matrix).push(SUM_PRODUCT, self.probs), *moments)
+        return Histories(Lagged(safe_log(matrix)).push(LOG_SUM, self.log_probs), *moments)
 
     def forecast(self, now: Dynamics) -> RegimeForecast:
         """That of this step's `y`, once extended."""
         regimes, m = now.mean.shape
         means, covs = self.means[:, :m] + self._per_history(now.mean), self.covs[:, :m, :m]
-        variances = jax.vmap(diagonal)(covs)
+        weights, variances = jnp.exp(self.log_probs), jax.vmap(diagonal)(covs)
         # A history that cannot happen may have no spread.
-        components = Normal(means, jnp.sqrt(jnp.where(self.probs[:, None] > 0, variances, 1)))
-        probs = self.probs.reshape(regimes, -1).sum(axis=1)
-        seen = pooled_moments(self.probs, means, covs)
-        return RegimeForecast.of(seen, probs, self.probs, components)
+        components = Normal(means, jnp.sqrt(jnp.where(weights[:, None] > 0, variances, 1)))
+        probs = weights.reshape(regimes, -1).sum(axis=1)
+        return RegimeForecast.of(pooled_moments(weights, means, covs), probs, weights, components)
 
 
 def last_complete(model: Autoregression, data: Data, before: Array) -> Int[Array, ""]:

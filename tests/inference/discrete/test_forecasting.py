@@ -152,3 +152,12 @@ def test_a_part_without_moments_is_named():
     model = dx.HMM(initial_probs=FIRST, transition_matrix=A, emissions=dx.Independent(Bare(RATES)))
     with pytest.raises(dx.InputError, match="needs a mean, which a Bare lacks"):
         dx.forecast(model, [1, 2], 1)
+
+
+@pytest.mark.slow
+def test_a_regime_that_had_underflowed_wins_after_a_late_gap():
+    chain = {"initial_probs": [0.5, 0.5], "transition_matrix": np.eye(2)}
+    model = dx.AutoregressiveHMM(**chain, intercept=[0, 50], ar=np.zeros((1, 2)), variance=1)
+    ahead = dx.forecast(model, [0, 0, 0, np.nan, 50, np.nan, 50], 1)
+    np.testing.assert_allclose(ahead.states.probs, [[0, 1]])
+    np.testing.assert_allclose(ahead.mean, 50)
