@@ -40,11 +40,16 @@ def planar(count=2, **changes):
         (planar, 2, "Q", dx.per_regime([[1, 2], [3, 4]]), True),
         (planar, 2, "P0", [3, 3], False),
         (planar, 2, "H", [1, 0], False),
-        (planar, 2, "b", [0, 1], False),
+        (planar, 2, "m0", [0, 1], False),
+        (planar, 2, "b", [1, 1], False),
+        (planar, 2, "b", dx.shared([0, 1]), False),
+        (planar, 2, "d", dx.per_regime([0, 1]), True),
+        (planar, 3, "b", [0, 1], False),
+        (scalar, 2, "Q", [[1], [2]], True),
         (planar, 2, "b", [[0, 1], [2, 3]], True),
         (planar, 3, "Q", [1, 2], False),
         (planar, 3, "Q", [1, 2, 3], True),
-        (planar, 3, "R", np.ones((3, 2)), True),
+        (planar, 3, "R", dx.per_regime(np.ones((3, 2))), True),
     ],
 )
 def test_a_shape_says_whether_a_quantity_switches(make, count, name, value, switches):
@@ -56,6 +61,9 @@ def test_a_shape_says_whether_a_quantity_switches(make, count, name, value, swit
     [
         (planar, {"R": [1, 100]}, r"dx.shared\(R\) or dx.per_regime\(R\)"),
         (planar, {"Q": dx.positive([[1, 1], [1, 9]])}, r"dx.shared\(Q\)"),
+        (planar, {"d": [0, 5]}, r"dx.shared\(d\) or dx.per_regime\(d\)"),
+        (planar, {"b": dx.free([0.0, 5])}, r"dx.shared\(b\)"),
+        (planar, {"count": 3, "R": np.ones((3, 2))}, r"R has shape \(3, 2\).*dx.per_regime"),
         (scalar, {"B": [1, 2]}, r"dx.shared\(B\)"),
         (planar, {"Q": [[1, 2], [3, 4]]}, "not symmetric.*dx.per_regime"),
         (scalar, {"F": [1, 1, 1], "R": [1, 2]}, "transition_matrix has 2, F has 3, R has 2"),
@@ -100,3 +108,16 @@ def test_simulation_follows_each_steps_own_regime():
     assert_array_equal(regimes, [0, 1, 0, 1])
     assert_array_equal(x[:, 0], [3, 7, 7, 15])
     assert_array_equal(y[:, 0], [3, -7, 7, -15])
+
+
+def test_simulation_goes_on_from_a_given_regime_and_state():
+    moves = {"initial_probs": [1, 0], "transition_matrix": [[0, 1], [1, 0]]}
+    model = scalar(**moves, F=[1, 2], b=[0, 1], H=[1, -1], Q=0, R=0, P0=0)
+    (regimes, x), y = dx.simulate(model, 4, key=jax.random.key(0), start=dx.RegimeState(1, [5]))
+    assert regimes.dtype.kind == "i"
+    assert_array_equal(regimes, [1, 0, 1, 0])
+    assert_array_equal(x[:, 0], [5, 5, 11, 11])
+    assert_array_equal(y[:, 0], [-5, 5, -11, 11])
+    for regime in (-1, 2):
+        with pytest.raises(dx.InferenceError, match="NaN at step 0"):
+            dx.simulate(model, 4, key=jax.random.key(0), start=dx.RegimeState(regime, [5]))

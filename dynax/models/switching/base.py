@@ -123,6 +123,11 @@ class SwitchingModel(StateSpaceModel):
     def reads_inputs(self) -> bool:
         """Whether anything in the model may depend on `u`."""
 
+    def check_inputs_are_read(self, u: PyTree | None) -> None:
+        """Refuse an input that the model would ignore."""
+        if u is not None and not self.reads_inputs():
+            raise InputError("inputs were given, but the model has no B, D or function of u.")
+
     @abc.abstractmethod
     def gaussians(self, of: Callable[[Any], MultivariateNormal]) -> MultivariateNormal:
         """`of(regime's model)`, with parameters that lead with K."""
@@ -150,7 +155,8 @@ class SwitchingModel(StateSpaceModel):
         return _Joint(probs, model.gaussians(lambda regime: regime.transition(state, u)))
 
     def emission(self, x: RegimeState, u: PyTree | None = None) -> MultivariateNormal:
-        """The distribution of this step's observation, given this step's regime and state."""
+        """The distribution of this step's observation. It is NaN if there is no such regime."""
         regime, state = x
+        exists = (regime >= 0) & (regime < self.num_regimes)
         gaussians = paramax.unwrap(self).gaussians(lambda regime: regime.emission(state, u))
-        return jax.tree.map(lambda values: of_regime(values, regime), gaussians)
+        return jax.tree.map(lambda x: jnp.where(exists, of_regime(x, regime), jnp.nan), gaussians)

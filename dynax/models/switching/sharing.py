@@ -53,22 +53,27 @@ def _ambiguous(name: str, shape: Shape, as_shared: str, as_switching: str) -> In
 
 
 def _is_one_number(quantity: Any) -> bool:
-    """Whether both readings of a vector give the same covariances."""
+    """Whether both readings of a vector give the same model."""
     return isinstance(quantity, np.ndarray) and bool(np.ptp(quantity) == 0)
 
 
-def _covariance_switches(name: str, quantity: Any, shape: Shape, sizes: Sizes) -> bool:
-    could_be_both = shape[0] == sizes.regimes and sizes.rows in (shape[-1], None)
-    if len(shape) == 1:
-        if could_be_both and not _is_one_number(quantity):
+def _refuse_both(name: str, quantity: Any, shape: Shape, sizes: Sizes) -> None:
+    """Refuse K numbers that could be one for each row as well as one for each regime."""
+    if shape == (sizes.regimes,) and sizes.rows in (*shape, None) and not _is_one_number(quantity):
+        if name in _COVARIANCES:
             raise _ambiguous(name, shape, "a diagonal", "a multiple of the identity")
-        return shape[0] == sizes.regimes and not could_be_both
-    if shape[0] != shape[1]:
-        return True
+        raise _ambiguous(name, shape, "one vector", "a number")
+
+
+def _covariance_switches(name: str, quantity: Any, shape: Shape, sizes: Sizes) -> bool:
+    if len(shape) == 1:
+        _refuse_both(name, quantity, shape, sizes)
+        return shape[0] == sizes.regimes and sizes.rows not in (shape[0], None)
     values = quantity.values if is_per_step(quantity) else quantity
-    if could_be_both and getattr(values, "maker", None) == "positive":
+    if shape == (sizes.regimes,) * 2 != (1, 1) and getattr(values, "maker", None) == "positive":
         raise _ambiguous(name, shape, "a matrix", "a diagonal")
-    return False
+    # K diagonals always need a mark, or they would pass for one matrix once the size is K.
+    return shape[0] > 1 == shape[1]
 
 
 def switches(name: str, quantity: Any, sizes: Sizes) -> bool:
@@ -84,4 +89,6 @@ def switches(name: str, quantity: Any, sizes: Sizes) -> bool:
         return shape != (1,)
     if name in _COVARIANCES:
         return _covariance_switches(name, quantity, shape, sizes)
+    if name in ("b", "d"):
+        _refuse_both(name, quantity, shape, sizes)
     return name == "F" and shape[0] > 1 == shape[-1]
