@@ -17,12 +17,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
+from dynax.core.angles import Angles
 from dynax.core.checks import check_count
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.results import Forecast, Moments
 from dynax.inference.advice import mismatch
 from dynax.inference.checked import CheckedMethod, setting_at
+from dynax.inference.discrete.mixtures import RegimeForecast
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.nonlinear.filters import Linearising
@@ -127,13 +129,16 @@ class Collapsing(CheckedMethod):
         return state, jnp.where(sound, log_density, jnp.nan)
 
     def _observe(self, model: StateSpaceModel, state: SwitchingState, u: PyTree | None) -> Moments:
+        return mixtures.mixed_moments(*self._sightings(model, state, u))
+
+    def _sightings(
+        self, model: StateSpaceModel, state: SwitchingState, u: PyTree | None
+    ) -> tuple[Float[Array, " K*P"], Belief, Angles]:
+        """The observation's mixture: its weights, its components and its angles."""
         steps = self._steps("emission", model, state, u)
         seen = steps.map(lambda step, row: each(step.observe, row), state.beliefs)
-        weights, angles = (
-            jnp.exp(state.log_weights).ravel(),
-            declared_angles(steps.setting.model)[1],
-        )
-        return mixtures.mixed_moments(weights, mixtures.flattened(seen), angles)
+        angles = declared_angles(steps.setting.model)[1]
+        return jnp.exp(state.log_weights).ravel(), mixtures.flattened(seen), angles
 
     def _run(
         self, model: StateSpaceModel, data: Data, first: SwitchingState, keep: Any
@@ -166,14 +171,16 @@ class Collapsing(CheckedMethod):
         return SwitchingPosterior.of(found, evidence), evidence
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
-        """The `steps` observations after the data. Their `states` have `probs`."""
+        """The `steps` observations after the data, as mixtures. Their `states` have `probs`."""
         state, evidence = self.predict_next(model, data)
         setting, varying = over_time(model, data)
 
         def step(state: SwitchingState, row: Any) -> tuple[SwitchingState, Forecast]:
             now, then = map(setting, row[1])
-            seen = self._observe(now.model, state, now.u)
-            ahead = Forecast(seen.mean, seen.cov, state.summary())
+            weights, seen, angles = self._sightings(now.model, state, now.u)
+            whole, states = mixtures.mixed_moments(weights, seen, angles), state.summary()
+            parts = mixtures.marginals(whole.mean, seen, angles)
+            ahead = RegimeForecast(whole.mean, whole.cov, states, weights, parts)  # pyright: ignore[reportArgumentType]
             return self._predict(then.model, state, then.u), ahead
 
         rows = indices(steps), with_next(varying, data.end, steps)

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.angles import Angles, wrap
+from dynax.core.distributions import Normal
 from dynax.core.results import Moments
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.spread import Spread
@@ -60,6 +61,14 @@ def mixed_moments(weights: Float[Array, " P"], beliefs: Belief, angles: Angles) 
     mean, departures = _departures(weights, beliefs.mean, angles)
     between = departures[:, :, None] * departures[:, None]
     return Moments(mean, total(weights[:, None, None] * (beliefs.finite + between)))
+
+
+def marginals(centre: Float[Array, " n"], beliefs: Belief, angles: Angles) -> Normal:
+    """Each entry of each component, with angles in the turn that is nearest to `centre`."""
+    variances = jnp.diagonal(beliefs.finite, axis1=1, axis2=2)
+    means = centre[None] + wrap(beliefs.mean - centre[None], angles) if angles else beliefs.mean
+    # A scale of 0 would leave no distribution function at the mean.
+    return Normal(means, lax.sqrt(jnp.maximum(variances, jnp.finfo(variances.dtype).tiny)))
 
 
 def collapse(weights: Float[Array, " P"], beliefs: Belief, angles: Angles) -> Belief:

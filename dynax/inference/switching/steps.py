@@ -123,8 +123,7 @@ class RegimeSteps(eqx.Module):
         """`function(regime's Step, *regime's rows of stacked)`, stacked over the regimes."""
         model, u = self.setting
         assert isinstance(model, SwitchingModel)
-        if u is not None and not model.reads_inputs():
-            raise InputError("inputs were given, but the model has no B, D or function of u.")
+        model.check_inputs_are_read(u)
         if isinstance(model, SwitchingLinearGaussian):
             return each(function, self._linear(model), *stacked)
         assert isinstance(model, Switching)

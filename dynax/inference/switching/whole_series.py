@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.data import Data
-from dynax.core.errors import InputError
 from dynax.core.results import Forecast, Moments
 from dynax.core.system import Affine, Prior, System
 from dynax.core.time_variation import PerStep
@@ -23,12 +22,6 @@ from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.numerics.algebra import as_matrix
 from dynax.numerics.windows import window
-
-
-def check_inputs_are_read(model: SwitchingLinearGaussian, u: PyTree | None) -> None:
-    """Refuse an input that the model would ignore."""
-    if u is not None and not model.reads_inputs():
-        raise InputError("inputs were given, but the model has no B, D or function of u.")
 
 
 def _with_offset(equation: Affine) -> Affine:
@@ -48,7 +41,7 @@ class Equations(NamedTuple):
     @classmethod
     def of(cls, model: SwitchingLinearGaussian, data: Data) -> "Equations":
         """Those of every regime."""
-        check_inputs_are_read(model, data.inputs)
+        model.check_inputs_are_read(data.inputs)
         (setting, varying), dtype, steps = over_time(model, data), data.y.dtype, len(data.y)
 
         def over(equation: Any, first: int) -> Affine:

@@ -32,12 +32,7 @@ from dynax.inference.switching.particles.hypotheses import Survivors, effective_
 from dynax.inference.switching.results import SwitchingMoments, SwitchingPosterior
 from dynax.inference.switching.state import SwitchingState
 from dynax.inference.switching.steps import first_beliefs
-from dynax.inference.switching.whole_series import (
-    Equations,
-    check_inputs_are_read,
-    forecast_from,
-    state_of,
-)
+from dynax.inference.switching.whole_series import Equations, forecast_from, state_of
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.switching.base import RegimeState
@@ -59,7 +54,7 @@ class RBPFPosterior(SwitchingPosterior):
 def _as_linear(model: StateSpaceModel, u: PyTree | None = None) -> SwitchingLinearGaussian:
     if not isinstance(model, SwitchingLinearGaussian):
         raise mismatch("RBPF", "a dx.SwitchingLinearGaussian", model)
-    check_inputs_are_read(model, u)
+    model.check_inputs_are_read(u)
     return model
 
 
