@@ -130,6 +130,7 @@ def test_the_start_changes_only_its_units_with_the_data():
         (lambda: fit(dx.switching(2, 2), Y[:5]), "too short"),
         (lambda: fit(dx.switching(2, 2, switches=["D"])), "inputs are needed"),
         (lambda: fit(dx.switching(2, 2), inference=dx.IMM()), "needs inference=dx.Variational"),
+        (lambda: fit(dx.switching(2, 2), inference=None), "needs inference=dx.Variational"),
         (lambda: dx.smooth(dx.switching(2, 2), Y, method=dx.Variational()), "has no values"),
     ],
 )

@@ -16,6 +16,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, Int
 
 from dynax.core.data import Data
+from dynax.core.errors import InputError
 from dynax.core.parameters.backend import matmul, ratio
 from dynax.core.parameters.base import ArrayParameter
 from dynax.core.parameters.moving import from_counts, takes_counts
@@ -26,7 +27,7 @@ from dynax.inference.switching.variational.passes import Factors, approximate
 from dynax.inference.variational.method import Variational
 from dynax.learning.em.ascent import ascend
 from dynax.learning.em.constraints import EQUATIONS, START
-from dynax.learning.em.family import Family, refusal
+from dynax.learning.em.family import Family
 from dynax.learning.em.linear_gaussian import LinearGaussianFamily, labels_of, raw_noise
 from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
 from dynax.learning.em.statistics import Statistics, cross_products
@@ -100,7 +101,11 @@ class SwitchingFamily(Family):
     def of(cls, model: SwitchingLinearGaussian, inference: Method | None) -> Self:
         """Refuse the constraints that the updates cannot keep."""
         if not isinstance(inference, Variational):
-            raise refusal("its E-step is variational, so it needs inference=dx.Variational()")
+            raise InputError(
+                "EM has no exact E-step for a switching model, so it needs "
+                "inference=dx.Variational(). For L-BFGS, leave out method= and pass "
+                "inference=dx.GPB(2)."
+            )
         return cls(inference, *regime_families(model))
 
     def _statistics(
