@@ -3,6 +3,7 @@
 `python -m benchmarks.layers` measures how a gradient's time and memory grow with the length.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -104,7 +105,7 @@ RACES = [
     )
     for kind, size, peer, workloads in (
         (S4D, 32, "associative_scan", _WORKLOADS),
-        (S4D, 32, "discretax", _WORKLOADS[:2]),
+        (S4D, 32, "discretax", _WORKLOADS[:2] if sys.version_info[:2] == (3, 12) else []),
         (Mamba, 16, "associative_scan", _WORKLOADS),
     )
     for shape, dtype, words in workloads
