@@ -23,6 +23,8 @@ from dynax.learning.objective import Problem
 from dynax.learning.ownership import own_copy
 from dynax.learning.positions import position_of, raw_at, with_log_prior
 from dynax.models.base import StateSpaceModel
+from dynax.models.discrete.base import with_fields
+from dynax.models.discrete.hsmm import HSMM
 
 
 def _evaluate(problem: Problem, like: Array, position: Float[Array, " p"]) -> Float[Array, ""]:
@@ -102,6 +104,8 @@ def log_density(
     target = LogDensity(position_of(problem.model).astype(precision.dtype), problem, precision)
     if not math.isfinite(target(target.position)):
         # This raises the reason, unless that lies with a prior or the data are impossible.
+        if isinstance(model, HSMM):  # A density cannot try more ages, as that call would.
+            model = with_fields(model, max_dwell=model.ages)
         found = log_likelihood(model, y, inputs=inputs, method=inference)
         raise InputError(
             f"The model's values have no density, so no chain can start there. Their "

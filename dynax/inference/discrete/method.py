@@ -23,7 +23,8 @@ from dynax.inference.discrete.truncation import excess, vouched, vouched_whole
 from dynax.inference.evidence import TRUNCATED, Evidence
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
-from dynax.models.discrete.under_way import with_one_path_each
+from dynax.models.discrete.hsmm import HSMM
+from dynax.models.discrete.under_way import UnderWay
 from dynax.numerics.algebra import take
 from dynax.numerics.chunking import where_rows
 from dynax.numerics.scan import fused_scan
@@ -40,6 +41,11 @@ def _discrete(model: StateSpaceModel) -> DiscreteModel:
 def _at(model: StateSpaceModel, step: Array, u: PyTree, like: Array) -> tuple[DiscreteModel, Any]:
     now = setting_at(model, step, u, like.dtype)
     return _discrete(now.model), now.u
+
+
+def _moved(model: DiscreteModel, u: PyTree | None, state: Odds) -> Odds:
+    moves = jax.tree.map(safe_log, cast(model.moves(u), state.log_probs.dtype))
+    return Odds(moves.push(LOG_SUM, state.log_probs), state.past, state.step + 1)
 
 
 def _posterior(model: Any, probs: Array, found: Evidence) -> tuple[RegimePosterior, Evidence]:
@@ -67,13 +73,14 @@ class ForwardBackward(CheckedMethod):
 
     def _predict(self, model: StateSpaceModel, state: Odds, u: PyTree | None) -> Odds:
         model, u = _at(model, state.step + 1, u, state.log_probs)
-        moves = jax.tree.map(safe_log, cast(model.moves(u), state.log_probs.dtype))
-        return Odds(moves.push(LOG_SUM, state.log_probs), state.past, state.step + 1)
+        model.check_stepwise()
+        return _moved(model, u, state)
 
     def _update(
         self, model: StateSpaceModel, state: Odds, y: Array, u: PyTree | None
     ) -> tuple[Odds, Float[Array, ""]]:
         (model, u), past = _at(model, state.step, u, state.log_probs), state.past
+        model.check_stepwise()
         y = y.astype(state.log_probs.dtype)
         emissions = log_emissions(model, y, u, past)
         shift = finite_max(emissions, 0)[0]
@@ -128,7 +135,8 @@ class ForwardBackward(CheckedMethod):
         if past is not None:
             past = take(pasts_of(_discrete(model), data, past), end)
         last = Odds(take(found.predicted + found.gains, end - 1), past, first.step + end - 1)
-        return self._predict(at_step(model, end), last, row(data.inputs, end)), found.evidence
+        then = _at(at_step(model, end), last.step + 1, row(data.inputs, end), last.log_probs)
+        return _moved(*then, last), found.evidence
 
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, and the regimes behind them."""
@@ -155,8 +163,12 @@ class ForwardBackward(CheckedMethod):
 
     def viterbi(self, model: StateSpaceModel, data: Data) -> tuple[Int[Array, " T"], Evidence]:
         """The most probable path of regimes; -1 throughout if there is none."""
-        decoded = with_one_path_each(_discrete(model))
-        trellis = self.trellis(decoded, data)
+        decoded, start = _discrete(model), self.first_state(model, data)
+        # A subclass, as in `resume`, has a start of its own.
+        if isinstance(model, HSMM) and (model.is_stationary or type(self) is not ForwardBackward):
+            decoded = UnderWay.of(model, start.log_probs)
+            start = Odds(decoded.log_first().ravel(), start.past, start.step)
+        trellis = Trellis.of(decoded, data, start)
         path, found = paths.best_path(trellis, self.parallel)
 
         def doubt(generous: Trellis) -> Array:

@@ -12,7 +12,7 @@ from dynax.core.distributions.tails import tails
 from dynax.core.errors import InputError
 from dynax.inference.discrete import logarithms
 from dynax.inference.discrete.trellis import Trellis, pasts_of
-from dynax.inference.discrete.truncation import vouched_whole
+from dynax.inference.discrete.truncation import excess, vouched
 from dynax.inference.evidence import Evidence
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
@@ -50,8 +50,6 @@ def pseudo_residuals(
             'kind="forecast".'
         )
     trellis, (setting, varying) = Trellis.of(model, data), over_time(model, data)
-    found = logarithms.forward(trellis, False, scan=fused_scan)
-    weights = found.predicted + _from_later_steps(trellis, found) if ordinary else found.predicted
     pasts = None
     if model.past_shape is not None:
         pasts = pasts_of(model, data, jnp.full(model.past_shape, jnp.nan, data.y.dtype))[:-1]
@@ -68,8 +66,19 @@ def pseudo_residuals(
     def visit(_: None, fresh: Array, rows: Any, table: Array) -> tuple[None, Array]:
         return None, jax.vmap(of_step)(rows)
 
-    steps, sensors = data.y.shape
-    rows = weights, data.y, _shares(key, data.y), pasts, window(varying, 0, steps)
-    scores = in_chunks(visit, None, rows, data.y, model.size * sensors)[1]
-    scores = jnp.where(jnp.isfinite(found.evidence.log_likelihood), scores, jnp.nan)
-    return vouched_whole(model, trellis, False, scores, found.evidence)
+    def on(trellis: Trellis) -> tuple[Float[Array, "T m"], Evidence]:
+        found, (steps, sensors) = logarithms.forward(trellis, False, scan=fused_scan), data.y.shape
+        weights = found.predicted + (_from_later_steps(trellis, found) if ordinary else 0)
+        rows = weights, data.y, _shares(key, data.y), pasts, window(varying, 0, steps)
+        scores = in_chunks(visit, None, rows, data.y, model.size * sensors)[1]
+        is_possible = jnp.isfinite(found.evidence.log_likelihood)
+        return jnp.where(is_possible, scores, jnp.nan), found.evidence
+
+    def doubt(generous: Trellis) -> Array:
+        # A residual leaves data out, so it may rest on paths that all the data rule out.
+        others, more = on(generous)
+        changes = jnp.nan_to_num(jnp.abs(others - scores) / (1 + jnp.abs(scores)))
+        return jnp.maximum(excess(more, evidence), jnp.max(changes))
+
+    scores, evidence = on(trellis)
+    return vouched(model, trellis, doubt, scores, evidence)

@@ -19,6 +19,7 @@ from dynax.core.parameters.moving import from_counts, takes_counts
 from dynax.inference.discrete import passes
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.discrete.trellis import Trellis
+from dynax.inference.discrete.truncation import vouched_whole
 from dynax.inference.method import Method
 from dynax.learning.em.ascent import ascend
 from dynax.learning.em.emissions import updated
@@ -96,8 +97,10 @@ class DiscreteFamily(Family):
 
     def expect(self, model: DiscreteModel, data: Data) -> tuple[Uses, Float[Array, ""]]:
         """One forward-backward pass."""
-        found = passes.expectations(ForwardBackward().trellis(model, data), self.parallel)
-        return Uses(found.probs, found.counts), found.evidence.log_likelihood
+        trellis = ForwardBackward().trellis(model, data)
+        found = passes.expectations(trellis, self.parallel)
+        evidence = vouched_whole(model, trellis, self.parallel, None, found.evidence)[1]
+        return Uses(found.probs, found.counts), evidence.log_likelihood
 
     def maximise(self, model: Any, statistics: Total) -> Any:
         """The closed forms, and then a step for each term that still has something to learn."""

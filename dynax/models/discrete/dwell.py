@@ -82,18 +82,21 @@ class Hazards(NamedTuple):
         logs = safe_log(entries)[:, None] + self.log_occupancy()
         return jnp.exp(logs - log_sum(logs.ravel()))
 
-    def remaining(self) -> "Hazards":
-        """Those of what is left of a visit that is under way, whatever its age."""
-        occupancy = self.log_occupancy()
-        left = lax.cumlogsumexp(occupancy, axis=1, reverse=True)
-        # What is left lasts n steps with the chance that a visit reaches its nth.
-        reached = left[:, :-1] > -jnp.inf
-        leave = jnp.where(reached, occupancy[:, :-1] - left[:, :-1], 0)
-        stay = jnp.where(reached, left[:, 1:] - left[:, :-1], -jnp.inf)
-        return self._replace(
-            log_leave=self.log_leave.at[:, :-1].set(leave),
-            log_stay=self.log_stay.at[:, :-1].set(stay),
-        )
+    def remaining(self, log_ages: Float[Array, "K D"]) -> "Hazards":
+        """Those of what is left of a visit, whose present age has these log-weights."""
+
+        def step(logs: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+            total = log_sum(logs, 1)
+            is_over = total == -jnp.inf
+            logs -= jnp.where(is_over, 0, total)[:, None]
+            stayed = logs + self.log_stay
+            older = jnp.pad(stayed[:, :-1], ((0, 0), (1, 0)), constant_values=-jnp.inf)
+            older = older.at[:, -1].set(log_sum(stayed[:, -2:], 1))
+            leave = jnp.where(is_over, 0, log_sum(logs + self.log_leave, 1))
+            return older, (leave, log_sum(stayed, 1))
+
+        leave, stay = lax.scan(step, log_ages, length=log_ages.shape[1])[1]
+        return self._replace(log_leave=leave.T, log_stay=stay.T)
 
 
 class Visits(Moves):

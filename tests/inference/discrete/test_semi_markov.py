@@ -148,6 +148,28 @@ def test_stationary_start_is_censored_too():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("table", [False, True])
+def test_the_best_path_from_a_stationary_start_sums_over_the_first_age(table):
+    dwell, lengths = (dx.Categorical(TABLE), tables(TABLE))
+    if not table:
+        dwell, lengths = dx.Poisson(4 * RATES), poisson(4 * RATES)
+    for y in np.random.default_rng(0).normal(0.5, 1.2, (10, 4)):
+        best = enumerated(lengths, y, stationary=True).best
+        np.testing.assert_array_equal(dx.viterbi(model(dwell, dx.stationary()), y), best)
+
+
+@pytest.mark.slow
+def test_a_resumed_best_path_sums_over_the_earlier_steps():
+    own = model(dx.Categorical(TABLE))
+    for y in np.random.default_rng(1).normal(0.5, 0.7, (8, 5)):
+        (online := dx.Online(own)).step(y[0])
+        online.step(y[1])
+        weights = enumerated(tables(TABLE), y).weights.reshape(9, 3, 3, 3).sum(axis=0)
+        found = dx.viterbi(own, y[2:], method=dx.resume(online.state))
+        np.testing.assert_array_equal(found, np.unravel_index(weights.argmax(), weights.shape))
+
+
+@pytest.mark.slow
 def test_geometric_tail_is_the_stated_model():
     rows = np.array([each.pmf(1 + np.arange(300)) for each in poisson()])
     hazard = (rows[:, 1] / (1 - rows[:, 0]))[:, None]
@@ -197,6 +219,39 @@ def test_no_verb_truncates_silently():
     assert np.isnan(jax.jit(dx.log_likelihood)(own, jnp.asarray(Y)))
     with pytest.raises(dx.InputError, match="geometric_tail"):
         dx.ForwardBackward().init(own)
+
+
+@pytest.mark.slow
+def test_no_stream_truncates_silently():
+    own, tailed = (model(dx.Poisson(RATES), max_dwell=2, geometric_tail=x) for x in (False, True))
+    with pytest.raises(dx.InputError, match="geometric_tail"):
+        dx.Online(own).step(0.0)
+    (online := dx.Online(tailed)).step(0.0)
+    with pytest.raises(dx.InputError, match="geometric_tail"):
+        dx.log_likelihood(own, Y[:1], method=dx.resume(online.state))
+
+
+@pytest.mark.slow
+def test_a_density_says_when_its_start_needs_more_ages():
+    own = alternating(dx.Poisson(dx.positive(300.0)), gap=40.0)
+    with pytest.raises(dx.InferenceError, match="Raise max_dwell"):
+        dx.log_density(own, np.zeros(300))
+
+
+@pytest.mark.slow
+def test_residuals_are_refused_if_the_data_they_leave_out_hide_a_long_visit():
+    own, y = alternating(dx.Poisson(5.0), gap=40.0, max_dwell=9), 40.0 * (np.arange(13) == 6)
+    assert np.isfinite(dx.log_likelihood(own, y))
+    with pytest.raises(dx.InferenceError, match="max_dwell"):
+        dx.pseudo_residuals(own, y, kind="ordinary")
+
+
+@pytest.mark.slow
+def test_em_reports_no_truncated_likelihood():
+    own = alternating(dx.Poisson(dx.positive(5.0)), gap=40.0, max_dwell=9)
+    ys = 40.0 * np.array([np.arange(13) == 6, np.arange(13) == 12])
+    fits = dx.fit_each(own, ys, method=dx.EM(), max_iterations=3)
+    assert np.isfinite(fits.log_likelihood).tolist() == [True, False]
 
 
 @pytest.mark.slow
