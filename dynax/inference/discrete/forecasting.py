@@ -19,9 +19,11 @@ from dynax.inference.discrete.mixtures import RegimeForecast, if_arrays
 from dynax.inference.discrete.odds import Odds
 from dynax.inference.evidence import Evidence
 from dynax.inference.looping import over_time, with_next
-from dynax.models.conditionals import moments
+from dynax.models.conditionals import stated_moments
 from dynax.models.discrete.autoregression import Autoregression
 from dynax.models.discrete.base import DiscreteModel, Past
+from dynax.models.discrete.factorial import FactorialHMM
+from dynax.models.discrete.hsmm import HSMM
 from dynax.numerics.algebra import as_matrix, indices
 from dynax.numerics.semirings import SUM_PRODUCT
 
@@ -29,13 +31,18 @@ from dynax.numerics.semirings import SUM_PRODUCT
 def _moments(emitted: Any, dtype: Any) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
     if isinstance(emitted, Distribution):  # Their variances may be infinite.
         return mean_of(emitted).ravel().astype(dtype), covariance_of(emitted).astype(dtype)
-    mean, noise = moments(emitted, "emissions", dtype)
+    mean, noise = stated_moments(emitted, "emissions", dtype)
     return mean, as_matrix(noise)
 
 
 def _mixture(
     model: DiscreteModel, probs: Float[Array, " S"], u: PyTree | None, past: Past | None
 ) -> RegimeForecast:
+    if isinstance(model, FactorialHMM):
+        return RegimeForecast.of_chains(cast(model, probs.dtype), probs)
+    if isinstance(model, HSMM):  # The ages of a regime all emit alike.
+        model, probs = model.jumps, model.regime_probs(probs)
+
     def of_state(state: Array) -> tuple[Array, Array, Any]:
         emitted = model.emitted(state, u, past)
         return *_moments(emitted, probs.dtype), if_arrays(emitted)

@@ -4,17 +4,37 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
+from dynax.core.distributions import Normal
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
+from dynax.core.parameters.backend import matmul
 from dynax.core.precision import Precision
 from dynax.core.regimes import Regimes
 from dynax.core.results import Forecast
 from dynax.inference.discrete.quantiles import mixture_quantiles
+from dynax.models.discrete.factorial import FactorialHMM, combined
+from dynax.numerics.algebra import as_matrix, diagonal
+
+
+def _quantiles_of_sums(
+    weights: Float[Array, "*steps S"], parts: dict[str, Array], levels: Float[Array, " m"]
+) -> Float[Array, "*steps m"]:
+    """Those of a factorial model, whose components are listed for one step at a time."""
+
+    def of_step(row: tuple[Array, dict[str, Array]]) -> Array:
+        means = combined(jnp.add, row[1]["means"]).T
+        components = Normal(means, jnp.broadcast_to(row[1]["scale"], means.shape))
+        return mixture_quantiles(row[0], components, levels)
+
+    steps = weights.shape[:-1]
+    rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(steps) :]), (weights, parts))
+    return jax.lax.map(of_step, rows).reshape(*steps, len(levels))
 
 
 class RegimeForecast(Forecast):
@@ -24,7 +44,9 @@ class RegimeForecast(Forecast):
     weights: AnyArray
     """Those of the components, (steps, C)."""
     components: Any
-    """A distribution whose parameters lead with (steps, C). None if it is no pytree of arrays."""
+    """A distribution whose parameters lead with (steps, C). None if it is no pytree of arrays.
+    Those of a `FactorialHMM` are too many to list: a dict has the chains' "means" and the "scale".
+    """
 
     @classmethod
     def of(
@@ -32,6 +54,18 @@ class RegimeForecast(Forecast):
     ) -> "RegimeForecast":
         """That of one step."""
         return cls(*moments, Regimes(probs), weights, components)
+
+    @classmethod
+    def of_chains(cls, model: FactorialHMM, probs: Float[Array, " S"]) -> "RegimeForecast":
+        """That of one step of an unwrapped factorial model, from its joint states' `probs`."""
+        (level, effects), noise = model.effects(), as_matrix(model.noise())
+        added = combined(jnp.add, effects)
+        mean = matmul(added, probs)
+        apart = added - mean[:, None]
+        cov = matmul(apart * probs[None], apart.T)
+        parts = {"means": model.means.reshape(effects.shape), "scale": jnp.sqrt(diagonal(noise))}
+        moments = level + mean, noise + (cov + cov.T) / 2
+        return cls.of(moments, model.regime_probs(probs), probs, parts)
 
     def quantile(self, level: float) -> AnyArray:
         """The smallest value that each entry is at most with probability `level`."""
@@ -42,7 +76,8 @@ class RegimeForecast(Forecast):
             )
         precision = Precision.of(self.weights)
         levels = np.full(self.cov.shape[-1], check_level(level), precision.dtype)
-        found = precision.run(mixture_quantiles, self.weights, self.components, levels)
+        search = _quantiles_of_sums if isinstance(self.components, dict) else mixture_quantiles
+        found = precision.run(search, self.weights, self.components, levels)
         return labelled_like(found, self.mean)
 
     def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:

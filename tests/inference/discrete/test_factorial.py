@@ -111,6 +111,16 @@ def test_forecasts_and_draws_agree_with_enumeration():
         np.testing.assert_allclose(np.eye(2)[drawn].mean(axis=0), by_chain, atol=2 / 4000**0.5)
 
 
+@pytest.mark.slow
+def test_a_forecast_has_exact_intervals_without_a_component_for_each_joint_state(tmp_path):
+    given, gaps = arrays(), np.where(np.arange(4)[:, None] < 2, Y, np.nan)
+    dx.save(dx.forecast(dx.FactorialHMM(**given), Y[:2], 2), tmp_path / "ahead")
+    ahead, means = dx.load(tmp_path / "ahead"), np.einsum("sck,ckm->sm", HOT, given["means"])
+    below = stats.norm.cdf(ahead.quantile(0.9)[:, None], means, np.sqrt(given["cov"].diagonal()))
+    np.testing.assert_allclose(np.sum(enumerated(given, gaps).probs[2:, :, None] * below, 1), 0.9)
+    assert max(leaf.size for leaf in jax.tree.leaves(ahead)) <= 2 * given["means"].size
+
+
 def test_units_and_an_offset_change_nothing_else():
     given, units = arrays(), np.array([1e-6, 1e5])
     other = given | {"means": (given["means"] + 1e6) * units}
