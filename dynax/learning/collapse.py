@@ -20,8 +20,7 @@ _STEEP = 0.25
 """Half the least slope of a collapse."""
 
 
-def _has_regimes(model: PyTree) -> bool:
-    built = outline(model)
+def _has_regimes(built: PyTree) -> bool:
     return hasattr(built, "log_emissions") or hasattr(built, "transition_matrix")
 
 
@@ -38,13 +37,16 @@ def mark_collapses(objective: Objective, record: Record, starts: Vectors, climbs
     """Give those searches their status. `climbs` says that no step of theirs can overshoot."""
     ended = (Status.NON_FINITE, Status.DECREASED, Status.LIMIT_REACHED)
     rows = np.flatnonzero(np.isin(record.status, ended) & np.isfinite(record.points.loss))
-    if not len(rows) or not _has_regimes(objective.problem.model):
+    if not len(rows) or not _has_regimes(built := outline(objective.problem.model)):
         return
+    # Where visits grow too long to track, a search breaks down on a slope too.
+    climbs = climbs and not getattr(built, "is_truncated", False)
     kinds, rounding = objective.layout.kinds, float(np.finfo(objective.dtype).eps)
     moved = record.points.x[rows] - starts[rows]
-    far = (kinds == Kind.LOG) & (np.abs(moved) > -math.log(rounding) / 2)
+    spreads = np.isin(kinds, (Kind.LOG, Kind.LOGIT))  # An interval may reach down to 0.
+    far = spreads & (np.abs(moved) > -math.log(rounding) / 2)
     broken = (record.status[rows, None] != Status.LIMIT_REACHED) & climbs
-    suspects = far | (broken & np.isin(kinds, (Kind.LOG, Kind.ANGLE)))
+    suspects = far | (broken & (spreads | (kinds == Kind.ANGLE)))
     if not (wanted := suspects.any(axis=1)).any():
         return
     rows = rows[wanted]

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import dynax as dx
+from dynax.core.parameters.moving import moved_to
+from dynax.models.discrete.relabelling import permuted
 from tests.learning.earthquakes import COUNTS
 from tests.learning.hidden import EM, PLAIN, normal, path, sticky, wrapped
 
@@ -35,6 +37,23 @@ def test_a_bound_stops_a_collapse():
     emissions = dx.Normal(dx.free([5.0, 0.0]), dx.interval([1.0, 1.0], 0.1, 10))
     fit = dx.fit(wrapped(emissions, sticky(2)), COLLAPSING, method=EM, max_iterations=8)
     assert_allclose(fit.params["emissions.scale"], [0.1, COLLAPSING[6:].std()], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_bound_of_zero_does_not_stop_a_collapse():
+    emissions = dx.Normal(dx.free([5.0, 0.0]), dx.interval([1.0, 1.0], 0, 10))
+    assert dx.fit(wrapped(emissions, sticky(2)), COLLAPSING, method=EM).status == "collapsed"
+
+
+@pytest.mark.parametrize(("target", "reached"), [(1e-3, 1e-3), (-1.0, 0.0), (2e30, 1e30)])
+def test_a_step_goes_all_the_way_however_wide_the_bounds(target, reached):
+    moved = moved_to(dx.interval(1.0, 0, 1e30), np.float64(target))
+    assert np.isfinite(moved.raw) and moved.value == pytest.approx(reached, rel=1e-12, abs=1e-20)
+
+
+def test_renumbering_keeps_the_smallest_probabilities():
+    probs, order = np.array([0.5, 0.5, 1e-90]), np.array([2, 0, 1])
+    assert_allclose(permuted(dx.simplex(probs), order).value, probs[order], rtol=1e-12)
 
 
 def test_an_unused_state_keeps_its_parameters():

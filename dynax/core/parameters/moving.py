@@ -40,36 +40,57 @@ def with_raw(parameter: Wrapper, raw: AnyArray, where: Any = True) -> Wrapper:
     return eqx.tree_at(lambda p: p.raw, parameter, xp.where(where, raw, old).astype(old.dtype))
 
 
-def _logits(parameter: ArrayParameter, these: AnyArray, others: AnyArray) -> AnyArray:
-    """The log-odds, which go no further out than is negligible, or than they are already."""
-    xp = namespace(these, others, parameter.raw)
-    farthest = xp.fmax(-math.log(negligible(parameter.raw)), xp.abs(parameter.raw))
+def _from_shares(parameter: Wrapper, shares: AnyArray, farthest: Any) -> Wrapper:
+    """A simplex in proportion to `shares`, with log-odds of at most `farthest` either way."""
+    xp = namespace(shares, parameter.raw)
+    shares = xp.where(parameter.fixed.array, 0, shares)
+    from_here = xp.flip(xp.cumsum(xp.flip(shares, -1), -1), -1)
+    later = xp.concatenate([from_here[..., 1:], xp.zeros_like(shares[..., :1])], axis=-1)
     with np.errstate(all="ignore"):
-        return xp.clip(xp.log(these) - xp.log(others), -farthest, farthest)
+        logits = xp.clip(xp.log(shares) - xp.log(later), -farthest, farthest)
+    # The last free entry of a row takes what is left, and its stored number is not read.
+    return with_raw(parameter, logits, from_here != 0)
 
 
 def from_counts(parameter: Wrapper, counts: AnyArray) -> Wrapper:
-    """A simplex whose free entries are in proportion to `counts`. A row with none is kept."""
+    """A simplex whose free entries are in proportion to `counts`. A row with none is kept.
+
+    A step towards 0 stops where the rest of it is `negligible`, so that the next can come back.
+    One that starts further out is not drawn in.
+    """
     xp = namespace(counts, parameter.raw)
-    counts = xp.where(parameter.fixed.array, 0, counts)
-    from_here = xp.flip(xp.cumsum(xp.flip(counts, -1), -1), -1)
-    later = xp.concatenate([from_here[..., 1:], xp.zeros_like(counts[..., :1])], axis=-1)
-    # The last free entry of a row takes what is left, and its stored number is not read.
-    return with_raw(parameter, _logits(parameter, counts, later), from_here != 0)
+    farthest = xp.fmax(-math.log(negligible(parameter.raw)), xp.abs(parameter.raw))
+    return _from_shares(parameter, counts, farthest)
+
+
+def _place(parameter: Interval, value: AnyArray) -> AnyArray:
+    """The logit of `value`. One at or past a bound is negligibly inside, however wide they are."""
+    xp, width = namespace(value, parameter.raw), parameter.upper - parameter.lower
+
+    def log_gap(gap: AnyArray, bound: AnyArray) -> AnyArray:
+        size = xp.maximum(abs(value), abs(bound))
+        least = xp.log(xp.where(size > 0, xp.minimum(size, width), width))
+        return xp.where(gap <= 0, least + math.log(negligible(parameter.raw)), xp.log(gap))
+
+    below, above = (
+        xp.minimum(x, width) for x in (value - parameter.lower, parameter.upper - value)
+    )
+    with np.errstate(all="ignore"):
+        return log_gap(below, parameter.lower) - log_gap(above, parameter.upper)
 
 
 def moved_to(parameter: Wrapper, value: AnyArray, where: Any = True) -> Wrapper:
     """The parameter at `value`, or at its nearest bound, in the free entries `where` marks."""
     xp, fixed = namespace(value, parameter.raw), parameter.fixed.array
     if isinstance(parameter, Simplex):
-        return from_counts(parameter, xp.where(where, value, 0))
+        farthest = -math.log(np.finfo(parameter.raw.dtype).tiny)
+        return _from_shares(parameter, xp.where(where, value, 0), farthest)
     if isinstance(parameter, Covariance):
         value = xp.where(where & ~fixed, value, parameter.value)
         wrapped: Any = covariance(value, fixed=fixed)
         return with_raw(parameter, wrapped.raw, where)
     if isinstance(parameter, Interval):
-        below, above = value - parameter.lower, parameter.upper - value
-        value = _logits(parameter, xp.maximum(below, 0), xp.maximum(above, 0))
+        value = _place(parameter, value)
     elif isinstance(parameter, Positive):
         with np.errstate(all="ignore"):
             value = xp.log(value)

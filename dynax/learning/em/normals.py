@@ -53,9 +53,9 @@ def _of_entries(normal: Any, data: Weighted, name: str, power: int) -> Any:
     loc = members.table(normal.loc)
     sums, counts = data.sums(lambda y: (y - loc[None]) ** 2)
     variances, known = members.mean(sums, counts, spread.shape)
-    if isinstance(spread, Positive):
-        least = members.mean(counts * _resolution(loc), counts, spread.shape)[0]
-        variances = jnp.where(variances <= least, jnp.nan, variances)
+    least = members.mean(counts * _resolution(loc), counts, spread.shape)[0]
+    is_held_up = isinstance(spread, Interval) and spread.lower > 0
+    variances = jnp.where(is_held_up | (variances > least), variances, jnp.nan)
     return with_field(normal, name, moved_to(spread, variances ** (1 / power), known))
 
 

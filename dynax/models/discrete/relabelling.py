@@ -14,7 +14,7 @@ from dynax.core.distributions.mixture import Mixture
 from dynax.core.distributions.stacks import member
 from dynax.core.parameters.base import ArrayParameter
 from dynax.core.parameters.bounded import Simplex
-from dynax.core.parameters.moving import from_counts
+from dynax.core.parameters.moving import moved_to
 from dynax.core.precision import call_compiled
 from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.members import Members, shape_of, with_field
@@ -38,7 +38,7 @@ def _rearranged(parameter: Any, move: Callable[[np.ndarray], np.ndarray]) -> Any
     mask = parameter.fixed.of(move(parameter.fixed.array))
     moved = dataclasses.replace(parameter, fixed=mask, **arrays)
     # The stored numbers of probabilities depend on their order.
-    return from_counts(moved, move(parameter.value)) if isinstance(moved, Simplex) else moved
+    return moved_to(moved, move(parameter.value)) if isinstance(moved, Simplex) else moved
 
 
 def permuted(parameter: Any, order: Order, axes: tuple[int, ...] = (0,)) -> Any:

@@ -9,7 +9,7 @@ from dynax.core.checks import check_count
 from dynax.core.data import Data, as_rows
 from dynax.core.errors import InputError
 from dynax.core.parameters import covariance, free, simplex
-from dynax.core.parameters.moving import from_counts, with_raw
+from dynax.core.parameters.moving import moved_to, with_raw
 from dynax.core.sequences import on_host
 from dynax.models.discrete.base import DiscreteModel, with_fields
 from dynax.models.discrete.blanks import uniform
@@ -58,8 +58,8 @@ class UnstartedFactorial(DiscreteModel, ManyMaxima):
         matrices = np.take_along_axis(fitted.transition_matrix.value[places], places[1][:, None], 2)
         return with_fields(
             fitted,
-            initial_probs=from_counts(fitted.initial_probs, fitted.initial_probs.value[places]),
-            transition_matrix=from_counts(fitted.transition_matrix, matrices),
+            initial_probs=moved_to(fitted.initial_probs, fitted.initial_probs.value[places]),
+            transition_matrix=moved_to(fitted.transition_matrix, matrices),
             means=with_raw(fitted.means, from_first_states(fitted.means.value[places])),
         )
 
