@@ -6,9 +6,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dynax.core.arrays import as_own_array, is_pandas
+from dynax.core.arrays import as_own_array, is_pandas, is_traced
+from dynax.core.distributions import MultivariateNormal
 from dynax.core.distributions.repeated import repeated_log_prob
 from dynax.core.distributions.stacks import check_any, check_stack, is_whole_parameter, member
+from dynax.core.errors import InputError
+from dynax.core.parameters.covariance import Covariance
 from dynax.numerics.algebra import indices
 
 
@@ -29,9 +32,25 @@ def as_emissions(emissions: Any) -> Any:
     return jax.tree.map(own, emissions, is_leaf=lambda x: _is_numbers(x) or is_whole_parameter(x))
 
 
+def _may_be_one_matrix(cov: Any, count: int) -> bool:
+    """Whether what leads with the states, as their diagonals, would also pass for a covariance."""
+    if count == 1 or getattr(cov, "shape", ()) != (count, count):
+        return False
+    if not isinstance(cov, np.ndarray | jax.Array) or is_traced(cov):
+        return isinstance(cov, Covariance)
+    cov = np.asarray(cov)
+    return np.allclose(cov, cov.T, atol=0) and np.linalg.eigvalsh(cov)[0] > 1e-12 * cov.max()
+
+
 def check_states(emissions: Any, count: int) -> None:
     """Refuse a parameter that neither leads with `count` states nor is shared by them."""
     check_stack(emissions, count, "emissions", "states")
+    if isinstance(emissions, MultivariateNormal) and _may_be_one_matrix(emissions.cov, count):
+        raise InputError(
+            f"emissions.cov has shape {(count, count)} and there are {count} states, so it may be "
+            "one matrix or a diagonal for each. To share a matrix, pass cov[None]. For diagonals, "
+            "use dx.Normal(loc, cov**0.5)."
+        )
 
 
 def check_emissions(emissions: Any) -> None:

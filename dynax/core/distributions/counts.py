@@ -78,7 +78,7 @@ class Poisson(Entrywise):
 
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         (rate,) = parameters
-        return _log_power_over_factorial(rate, value) - rate
+        return jnp.where(rate == jnp.inf, -jnp.inf, _log_power_over_factorial(rate, value) - rate)
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         tail = jax.scipy.special.gammainc if upper else jax.scipy.special.gammaincc

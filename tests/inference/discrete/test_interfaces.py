@@ -76,3 +76,10 @@ def test_the_emissions_alone_may_tell_the_number_of_states():
 def test_a_model_without_values_has_no_durations():
     with pytest.raises(dx.InputError, match="no values until it has seen data"):
         dx.expected_durations(dx.hmm(2))
+
+
+@pytest.mark.parametrize("wrap", [np.array, dx.covariance])
+def test_a_matrix_that_could_be_a_diagonal_for_each_state_is_refused(wrap):
+    emissions = dx.MultivariateNormal(np.eye(2), wrap([[2.0, 1.0], [1.0, 2.0]]))
+    with pytest.raises(dx.InputError, match=r"cov\[None\]"):
+        dx.HMM(initial_probs=[0.5, 0.5], transition_matrix=MATRIX, emissions=emissions)
