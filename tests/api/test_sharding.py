@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def run_together(*commands, devices):
     """Run a function of `sharding_checks` in each of several processes, which must succeed."""

@@ -17,7 +17,7 @@ from tests.oracles import (
     random_problem,
 )
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 
 
 def likelihoods(T, varying=()):

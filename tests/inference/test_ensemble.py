@@ -9,6 +9,8 @@ from dynax.inference.ensemble.localisation import gaspari_cohn
 from tests.inference.nonlinear_problems import KEY, compass, lorenz_96, pendulum, swings
 from tests.oracles import as_model, assert_close, random_problem
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_converges_to_the_kalman_answers():
     arrays, y = random_problem(0, 3, 2, 15, missing=0.3)

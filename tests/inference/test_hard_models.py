@@ -9,6 +9,8 @@ import pytest
 
 import dynax as dx
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     p.stem: json.loads(p.read_text()) for p in sorted(Path(__file__).parent.glob("hard/*.json"))
 }

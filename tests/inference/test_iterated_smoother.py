@@ -9,6 +9,8 @@ import dynax as dx
 from tests.inference.nonlinear_problems import pendulum, swings
 from tests.oracles import assert_close
 
+pytestmark = pytest.mark.slow
+
 
 def _most_probable_path(y):
     def residuals(flat):
@@ -31,7 +33,6 @@ def test_with_tangents_it_finds_the_most_probable_path(options):
     assert_close((post.mean, post.std), _most_probable_path(swings()), 1e-5)
 
 
-@pytest.mark.slow
 def test_it_raises_where_it_has_not_settled():
     with pytest.raises(dx.InferenceError, match="not settled"):
         dx.smooth(pendulum(), swings(), method=dx.IteratedSmoother(dx.EKF(), max_iterations=1))
@@ -42,7 +43,6 @@ def test_it_says_what_to_filter_with():
         dx.filter(pendulum(), swings(), method=dx.IteratedSmoother(dx.UKF()))
 
 
-@pytest.mark.slow
 def test_the_gradient_follows_the_settled_path(x64):
     method = dx.IteratedSmoother(dx.UKF())
     with_slope = jax.jit(

@@ -7,8 +7,9 @@ import pytest
 import dynax as dx
 from tests.oracles import as_model, assert_close, dense_smoother, over_time, random_problem
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.parametrize("n", [14, 33])
 def test_a_diffuse_start_is_spent_and_then_skipped(n):
     arrays, y = random_problem(0, n, 4, 14, missing=0.1)
@@ -18,7 +19,6 @@ def test_a_diffuse_start_is_spent_and_then_skipped(n):
     assert_close((post.log_likelihood, post.mean, post.cov), wanted, 1e-7)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_members_of_a_batch_spend_their_starts_at_different_steps():
     arrays, y = random_problem(1, 14, 4, 14)

@@ -7,6 +7,8 @@ import pytest
 import dynax as dx
 from tests.oracles import assert_close
 
+pytestmark = pytest.mark.slow
+
 Y = np.random.default_rng(0).normal(size=1000)
 TOLERANCE = {np.float32: 1e-4, np.float64: 1e-10}
 

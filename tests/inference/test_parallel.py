@@ -22,6 +22,8 @@ from tests.oracles import (
     scalar_model,
 )
 
+pytestmark = pytest.mark.slow
+
 PARALLEL = dx.Kalman(parallel=True)
 VARYING = ("F", "Q", "b", "H", "R", "d")
 KEY = jax.random.key(0)

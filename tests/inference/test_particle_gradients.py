@@ -15,6 +15,8 @@ from tests.inference.particle_problems import (
     over_keys,
 )
 
+pytestmark = pytest.mark.slow
+
 Y = np.array([0.3, 2.5, np.nan, -0.5, 2.0])
 BIAS = 5 * len(Y) / 1000
 """The gradient from N particles has a bias of order T/N."""
@@ -55,7 +57,6 @@ def test_the_gradient_of_a_long_random_walk_is_not_lost_in_noise():
     assert np.sqrt(np.mean((found - exact) ** 2)) < abs(exact) / 20
 
 
-@pytest.mark.slow
 def test_the_gradient_where_part_of_the_noise_is_small_or_absent():
     def model(p):
         Q = jnp.array([jax.lax.stop_gradient(p[2]), p[1]])
@@ -74,7 +75,6 @@ def test_the_gradient_where_part_of_the_noise_is_small_or_absent():
         assert_mean_is(found, exact, BIAS)
 
 
-@pytest.mark.slow
 def test_the_gradient_through_discrete_states():
     y = np.nan_to_num(Y)
     exact = (Regimes(0.80001).exactly(y)[0] - Regimes(0.79999).exactly(y)[0]) / 2e-5
@@ -94,13 +94,11 @@ class Threshold(dx.StateSpaceModel):
         return dx.Poisson(jnp.where(x > 0, 2.0, 0.0))
 
 
-@pytest.mark.slow
 def test_the_gradient_where_the_emission_jumps_and_rules_particles_out():
     exact = 2 * stats.norm.pdf(0.3) / stats.norm.cdf(0.3)
     assert_mean_is(gradients(Threshold, 0.3, np.array([1.0, np.nan, 3.0])), exact, BIAS)
 
 
-@pytest.mark.slow
 def test_a_discrete_sampler_without_a_density_refuses_only_its_own_parameters():
     def total(beta, rho):
         model = Epidemic(beta, 0.52, rho)
@@ -112,7 +110,6 @@ def test_a_discrete_sampler_without_a_density_refuses_only_its_own_parameters():
     assert jax.eval_shape(jax.grad(lambda rho: total(1.9, rho)), 1.0).shape == ()
 
 
-@pytest.mark.slow
 def test_a_fit_agrees_with_the_exact_one_and_knows_when_it_has_not_finished():
     y = dx.simulate(linear([0.8, 1.0, 1.0, 0.0, 1.0]), 50, key=KEY)[1]
     model = linear([dx.interval(0.0, -1, 1), dx.positive(5.0), 1.0, 0.0, 1.0])

@@ -12,6 +12,8 @@ from scipy import stats
 import dynax as dx
 from dynax.learning.mcmc.convergence import Convergence
 
+pytestmark = pytest.mark.slow
+
 KEY, STEPS, SIGMAS = jax.random.key(0), 12, 4.5
 RANDOM = np.random.default_rng(0)
 INPUTS, NOISES = RANDOM.normal(size=(STEPS, 1)), RANDOM.uniform(0.2, 1, STEPS)
@@ -82,7 +84,6 @@ def test_parameters_and_states_have_the_exact_posterior(name):
     assert_posterior(sampled(name), [Y], [sampled(name).paths])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["marginal", "gibbs"])
 def test_series_of_two_lengths_share_the_parameters(name):
     series = [Y[:5][::-1], Y]
