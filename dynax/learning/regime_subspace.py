@@ -119,29 +119,38 @@ class Plan(NamedTuple):
     switching: tuple[str, ...]
 
 
+def _informative(ys: list[Table], places: np.ndarray, needed: int) -> np.ndarray:
+    """The rows to learn from. The line that bridges a gap would pass for a regime."""
+    present = ~np.isnan(np.vstack(ys)).all(axis=1)
+    for rows in (present & _lagged(present, places, range(1, 2)), present):
+        if np.sum(rows & (places > 0)) >= needed:
+            return rows
+    raise InputError(
+        f"y is too short to show so many regimes and states: one series needs {needed + 1} "
+        "observed steps."
+    )
+
+
 def identify_regimes(
     ys: list[Table], us: list[Table], plan: Plan, tries: int, random: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """The transition matrix, and both equations' quantities for each regime, by name."""
     (regimes, states, switching), y, u = plan, np.vstack([*map(bridged, ys)]), np.vstack(us)
     places, sensors = np.concatenate([np.arange(len(own)) for own in ys]), y.shape[1]
-    later = places > 0
-    if later.sum() < (needed := regimes * (states + u.shape[1] + 2)):
-        raise InputError(
-            f"y is too short to show {regimes} regimes of {states} states: one series needs "
-            f"{needed + 1} steps."
-        )
+    rows = _informative(ys, places, regimes * (states + u.shape[1] + 2))
+    later = rows & (places > 0)
     x = _components(_lagged(y, places, range(math.ceil(states / sensors))), states)
     # Regimes with sensors of their own can each show in other directions.
     seen = _components(
         y, min(sensors, regimes * (states + 1) if {*EMISSION} & {*switching} else states)
     )
     past = _lagged(seen, places, range(1, 1 + math.ceil(states / seen.shape[1])))
-    weights = _regimes(seen, np.hstack([past, u, np.ones((len(y), 1))]), regimes, tries, random)
+    regressors = np.hstack([past, u, np.ones((len(y), 1))])
+    weights = _regimes(seen[rows], regressors[rows], regimes, tries, random)
 
     moves = x[later], x[np.roll(later, -1)], u[later]
-    found = _equation(TRANSITION, moves, weights[later], switching)
-    found |= _equation(EMISSION, (y, x, u), weights, switching)
+    found = _equation(TRANSITION, moves, weights[later[rows]], switching)
+    found |= _equation(EMISSION, (y[rows], x[rows], u[rows]), weights, switching)
     changes = np.mean(np.diff(y, axis=0)[later[1:]] ** 2, axis=0)
     found["R"] = found["R"] + np.diag(_SENSOR_NOISE * changes)
     found["Q"] = found["Q"] + _SENSOR_NOISE * np.diag(found["Q"].mean(axis=0).diagonal())

@@ -147,3 +147,15 @@ def test_em_refuses_what_its_updates_would_miss():
     ):
         with pytest.raises(dx.InputError, match=message):
             fit(dx.SwitchingLinearGaussian(**ARRAYS | changes))
+
+
+def test_the_start_takes_no_gap_for_a_regime():
+    one = np.ones((2, 1, 1))
+    truth = oracle.random_arrays(0, 2, 1, 1) | {"transition_matrix": 0.02 + 0.96 * np.eye(2)}
+    truth |= {"F": [[[0.9]], [[-0.7]]] * one, "Q": one, "H": one, "R": 0.01 * one}
+    y = oracle.draw(truth | {"b": 0 * one[:, 0], "d": 0 * one[:, 0]}, 900, 0)[2]
+    y[200:500] = np.nan
+    start = dx.unwrap(dx.switching(2, 1).started_from(y))
+    assert_allclose(np.sort(start.F.ravel()), [-0.7, 0.9], atol=0.15)
+    y[::2] = np.nan
+    assert np.isfinite(dx.unwrap(dx.switching(2, 1).started_from(y)).F).all()
