@@ -3,6 +3,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
@@ -99,3 +100,17 @@ def test_whole_paths_have_their_posterior_probabilities():
         assert abs(share - chance) < 4 * (chance / count) ** 0.5 + 2 / count
     errors = (np.diagonal(exact.cov, axis1=1, axis2=2) / count) ** 0.5
     assert (np.abs(x.mean(axis=0) - exact.mean) < 4 * errors).all()
+
+
+@pytest.mark.slow
+def test_a_fit_by_its_gradients_finds_the_maximum_of_kims_filter():
+    def model(F):
+        chain = {"initial_probs": [0.5, 0.5], "transition_matrix": 0.03 + 0.94 * np.eye(2)}
+        return dx.SwitchingLinearGaussian(**chain, F=F, Q=1.0, H=1.0, R=0.1, P0=1.0)
+
+    y, start = dx.simulate(model([0.9, -0.7]), 300, key=KEY)[1], model(dx.free([0.5, -0.3]))
+    options = {"optimizer": optax.adam(5e-2), "max_iterations": 200, "key": KEY}
+    ours = dx.fit(start, y, inference=dx.RBPF(50), **options)
+    kims = dx.fit(start, y, inference=dx.GPB(2))
+    assert ours.converged
+    assert (np.abs(ours.params["F"] - kims.params["F"]) < kims.stderr["F"] / 2).all()

@@ -53,6 +53,17 @@ def test_kims_filter_gives_the_published_likelihood_and_cycle(x64):
     cycle = [4.311466, 4.767204, 4.698398, 3.708395, 2.355974, 1.032506, -0.268984, -0.345743]
     assert_allclose(whole.mean[BURN_IN : BURN_IN + 8, 0], cycle, 0, 1e-4)
     assert_allclose(whole.mean[-3:, 0], [0.356571, 0.231505, -0.118546], 0, 1e-4)
+    # From a Kim filter written separately in NumPy.
+    low = [9.223e-06, 8.62e-05, 0.000731966, 0.031592735, 0.044929247, 0.240564006, 0.05760256]
+    assert_allclose(whole.probs[BURN_IN : BURN_IN + 7, 0], low, 0, 1e-8)
+    assert_allclose(whole.log_likelihood, -219.349152905, 0, 1e-8)
+
+
+@pytest.mark.slow
+def test_the_particle_filter_finds_the_exact_likelihood_that_kims_misses(x64):
+    """The exact value is from a recursion on a grid. The estimate's deviation is about 0.007."""
+    found = dx.log_likelihood(lam(*PUBLISHED), GROWTH, method=dx.RBPF(2000), key=jax.random.key(0))
+    assert_allclose(found, -220.020349837, 0, 0.035)
 
 
 @pytest.mark.slow

@@ -138,3 +138,12 @@ def test_the_gradient_is_that_of_the_bound(x64):
 
     slopes = [(bound(shift)[0] - bound(-shift)[0]) / 2e-5 for shift in 1e-5 * np.eye(7)]
     assert_allclose(bound(np.zeros(7))[1], slopes, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_padding_changes_nothing():
+    model, many = dx.SwitchingLinearGaussian(**ARRAYS), dx.Sequences([Y, np.vstack([Y, Y[:1]])])
+    posts, alone = dx.smooth(model, many, method=METHOD), smooth(ARRAYS)
+    for name in ("probs", "mean", "cov", "lower_bound"):
+        assert_allclose(getattr(posts[0], name), getattr(alone, name), atol=1e-6, err_msg=name)
+    assert_allclose(posts.lower_bound, posts.lower_bounds.sum())
