@@ -90,11 +90,11 @@ def variance() -> None:
 def learning() -> None:
     """The steps that are labelled correctly, with 3 regimes, 4 states and 10 sensors."""
     _header("Seed", "Start", "Fitted", "True model", "Iterations", "Status")
-    unstarted, inference = dx.switching(3, 4, 10), dx.Variational(annealing=0)
+    unstarted, inference = dx.switching(3, 4, 10), dx.Variational()
     for seed in range(5):
         truth = rotations(seed)
         (regimes, _), y = drawn(truth, 1000, seed)
-        fit = dx.fit(unstarted, y, method=dx.EM(), inference=inference, tolerance=0.5)
+        fit = dx.fit(unstarted, y, method=dx.EM(), inference=inference)
         models = unstarted.started_from(y), fit.model, truth
         shares = [share_right(dx.smooth(own, y, method=dx.IMM()).probs, regimes) for own in models]
         _row(seed, *(f"{share:.1%}" for share in shares), fit.iterations, fit.status)

@@ -11,6 +11,7 @@ from dynax.inference.method import Method
 from dynax.inference.resumed import Resumed
 from dynax.learning.amortised.method import Amortised
 from dynax.learning.driver import Options
+from dynax.learning.em.family import Family
 from dynax.learning.em.loop import Iteration
 from dynax.learning.em.method import EM, family_of
 from dynax.models.base import StateSpaceModel
@@ -24,6 +25,7 @@ def check_options(
         raise InputError(
             f"optimizer must be an optax optimizer, such as optax.adam(1e-2), not {optimizer!r}."
         )
+    tolerance = Family.tolerance if tolerance is None else tolerance
     if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
         raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
     restarts = 0 if restarts is None else restarts
@@ -56,7 +58,7 @@ def _with_noise(options: Options, inference: Method | None) -> Options:
 
 
 def with_method(
-    options: Options, method: Any, model: StateSpaceModel, inference: Method | None
+    options: Options, method: Any, model: StateSpaceModel, inference: Method | None, tolerance: Any
 ) -> Options:
     """The options of a fit by `method`, which must suit them and the model."""
     if method is None:
@@ -70,7 +72,9 @@ def with_method(
         raise InputError("Amortised learns by gradients, so pass optimizer= in place of method=.")
     if options.optimizer is not None:
         raise InputError("EM takes its own steps, so pass either method= or optimizer=.")
-    return options._replace(em=Iteration(family_of(model, inference), expect, method.accelerate))
+    family = family_of(model, inference)
+    options = options._replace(tolerance=family.tolerance) if tolerance is None else options
+    return options._replace(em=Iteration(family, expect, method.accelerate))
 
 
 def check_batch_size(batch_size: Any, options: Options, many: bool) -> int | None:

@@ -90,7 +90,7 @@ def fit(
     optimizer: Any = None,
     inference: Method | None = None,
     max_iterations: int = 1000,
-    tolerance: float = 1e-8,
+    tolerance: float | None = None,
     restarts: int | None = None,
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
@@ -107,7 +107,8 @@ def fit(
         optimizer: Any optax optimizer. The default is L-BFGS, scaled to the problem.
         inference: The method that computes the likelihood, or a lower bound on it.
         max_iterations: The most steps to take from each start.
-        tolerance: The gain in log-likelihood that is not worth another step.
+        tolerance: The gain in log-likelihood that is not worth another step. By default
+            1e-8, and 0.1 for EM on a switching model.
         restarts: How many random starts to try, besides the model's own. By default none,
             but for ready-made models with many maxima, such as `hmm`.
         batch_size: How many series each step of `optimizer` sees. By default, all.
@@ -120,7 +121,8 @@ def fit(
     _check_fittable(model, data, inference)
     plan = Plan.of(_in_data_units(model, data), data, options, restarts, each=False)
     model, options, starts = plan.model, plan.options, 1 + plan.options.restarts
-    options, inference = with_method(options, method, model, inference), with_key(inference, key)
+    options = with_method(options, method, model, inference, tolerance)
+    inference = with_key(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
     precision, pair, by = _precision(data), None, inference
     if isinstance(inference, Amortised):
@@ -152,7 +154,7 @@ def fit_each(
     optimizer: Any = None,
     inference: Method | None = None,
     max_iterations: int = 1000,
-    tolerance: float = 1e-8,
+    tolerance: float | None = None,
     restarts: int | None = None,
     key: PRNGKeyArray | None = None,
     mesh: Mesh | None = None,
@@ -173,7 +175,8 @@ def fit_each(
         )
     plan = Plan.of(_in_data_units(model, many), many, options, restarts, each=True)
     model, options, starts = plan.model, plan.options, 1 + plan.options.restarts
-    options, inference = with_method(options, method, model, inference), with_key(inference, key)
+    options = with_method(options, method, model, inference, tolerance)
+    inference = with_key(inference, key)
     precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]

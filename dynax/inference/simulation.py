@@ -18,13 +18,24 @@ from dynax.numerics.roots import covariance_root, standard_deviations
 from dynax.numerics.scan import fused_scan
 
 
+def _like(state: PyTree, start: PyTree) -> PyTree:
+    """`start` in the shapes and types of a `state`, in which a regime is a whole number."""
+
+    def form(tree: PyTree) -> Any:
+        return jax.tree.structure(tree), [x.shape or (1,) for x in jax.tree.leaves(tree)]
+
+    if form(start) != form(state):
+        given, needed = (jax.tree.map(jnp.shape, tree) for tree in (start, state))
+        raise InputError(f"start has shape {given}, but the state has shape {needed}.")
+    return jax.tree.map(lambda x, own: jnp.asarray(own, x.dtype).reshape(x.shape), state, start)
+
+
 def _any_model(
     model: StateSpaceModel, steps: int, inputs: PyTree, start: PyTree, key: PRNGKeyArray, dtype: Any
 ) -> tuple[PyTree, PyTree]:
     first_key, state_key, sensor_key = jax.random.split(key, 3)
     first = cast(model.at(0).initial().sample(first_key), dtype)
-    if start is not None:  # A regime in it must stay a whole number.
-        first = jax.tree.map(lambda drawn, given: jnp.asarray(given, drawn.dtype), first, start)
+    first = first if start is None else _like(first, start)
 
     def move(x: PyTree, row: Any) -> tuple[PyTree, PyTree]:
         t, u, key = row

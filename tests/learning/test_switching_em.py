@@ -86,8 +86,9 @@ def test_three_regimes_of_four_states_are_recovered_from_ten_sensors():
     }
     regimes, _, y = oracle.draw(truth, 800, 0)
     y[random.random(y.shape) < 0.05] = np.nan
-    found = fit(dx.switching(3, 4, 10), y, inference=dx.Variational(annealing=0), tolerance=1.0)
+    found = fit(dx.switching(3, 4, 10), y, inference=dx.Variational(annealing=0))
     assert found.converged
+    assert found.iterations < 100
     assert found.lower_bound > found.history[0] + 100
     labels = dx.smooth(found.model, y, method=dx.IMM()).probs.argmax(axis=1)
     orders = map(np.array, itertools.permutations(range(3)))

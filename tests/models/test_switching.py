@@ -118,6 +118,10 @@ def test_simulation_goes_on_from_a_given_regime_and_state():
     assert_array_equal(regimes, [1, 0, 1, 0])
     assert_array_equal(x[:, 0], [5, 5, 11, 11])
     assert_array_equal(y[:, 0], [-5, 5, -11, 11])
+    plain = dx.simulate(model, 4, key=jax.random.key(0), start=dx.RegimeState(1, 5))
+    assert_array_equal(plain[1], y)
+    with pytest.raises(dx.InputError, match="the state has shape RegimeState"):
+        dx.simulate(model, 4, key=jax.random.key(0), start=[5])
     for regime in (-1, 2):
         with pytest.raises(dx.InferenceError, match="NaN at step 0"):
             dx.simulate(model, 4, key=jax.random.key(0), start=dx.RegimeState(regime, [5]))

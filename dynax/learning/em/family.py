@@ -33,6 +33,9 @@ class Family(abc.ABC):
     exact: ClassVar[bool] = True
     """Whether the E-step is exact. If it is a search of its own, no probe can judge a maximum."""
 
+    tolerance: ClassVar[float] = 1e-8
+    """That of a fit that names none."""
+
     takes_parametric: ClassVar[bool] = False
     """Whether `of` also takes a `Parametric` that builds the family's kind of model."""
 

@@ -96,6 +96,8 @@ class SwitchingFamily(Family):
     """Those of the chain's quantities that are learned."""
 
     exact: ClassVar[bool] = False
+    tolerance: ClassVar[float] = 0.1
+    """The bound is many nats below the likelihood, and its last tenth takes most iterations."""
 
     @classmethod
     def of(cls, model: SwitchingLinearGaussian, inference: Method | None) -> Self:
