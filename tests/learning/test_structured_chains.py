@@ -47,6 +47,13 @@ def test_dwell_times_with_a_mode_are_recovered_from_default_starts():
 
 
 @pytest.mark.slow
+def test_visits_steadier_than_any_negative_binomial_are_fitted_in_float32():
+    y = np.random.default_rng(0).normal(size=(2, 300)) + np.tile(np.repeat([0, 3], [6, 9]), 20)
+    fits = dx.fit_each(dx.hsmm(2), np.float32(y) + 1000, method=dx.EM(), restarts=0)
+    assert fits.converged.all() and (fits.params["dwell.concentration"] < 1e15).all()
+
+
+@pytest.mark.slow
 def test_exact_em_with_gaps_ends_at_a_maximum():
     true = sticky_chains(2, 2, 2, 0.1)
     y = dx.simulate(true, 300, key=KEY)[1]

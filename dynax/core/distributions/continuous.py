@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import POSITIVE, REAL, Domain
-from dynax.core.distributions.special import beta_tail, log_rising
+from dynax.core.distributions.special import beta_tail, log_rising, scaled_log1p
 
 
 class Gamma(Entrywise):
@@ -84,7 +84,8 @@ class StudentT(Entrywise):
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         df, loc, scale = parameters
         constant = log_rising(df / 2, 0.5) - 0.5 * math.log(2 * math.pi) - jnp.log(scale)
-        return constant - (df + 1) / 2 * jnp.log1p(((value - loc) / scale) ** 2 / df)
+        square = ((value - loc) / scale) ** 2
+        return constant - (scaled_log1p(df, square) + jnp.log1p(square / df)) / 2
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         df, loc, scale = parameters

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
-from dynax.core.distributions.special import beta_tail, log_factorial, log_rising
+from dynax.core.distributions.special import beta_tail, log_factorial, log_rising, scaled_log1p
 from dynax.numerics.semirings import safe_log
 
 
@@ -112,7 +112,7 @@ class NegativeBinomial(Entrywise):
 
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         (mean, concentration), count = parameters, _as_count(value)[0]
-        decay = (concentration + count) * jnp.log1p(mean / concentration)
+        decay = scaled_log1p(concentration, mean) + count * jnp.log1p(mean / concentration)
         return _log_power_over_factorial(mean, value) + log_rising(concentration, count) - decay
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:

@@ -1,5 +1,6 @@
 """Gamma and beta functions, in the forms that the families need."""
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -25,6 +26,14 @@ def log_factorial(count: Float[Array, "..."]) -> Float[Array, "..."]:
     return found
 
 
+def scaled_log1p(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
+    """`a * log1p(n / a)` for `n >= 0`. Its slope in `log(a)` falls to 0, and not to rounding."""
+    is_small = n / a < 0.01
+    x = jnp.where(is_small, n / a, 0)
+    series = functools.reduce(lambda rest, k: 1 / k - x * rest, range(8, 0, -1), 0 * x)
+    return jnp.where(is_small, n * series, a * jnp.log1p(n / a))
+
+
 def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
     """`log(Gamma(a + n) / (Gamma(a) * a**n))`, which tends to 0 as `a` grows.
 
@@ -35,7 +44,8 @@ def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[
     small, large = jnp.where(is_large, 1, a), jnp.where(is_large, a, _STIRLING_FROM)
     direct = lax.lgamma(small + n) - lax.lgamma(small) - n * jnp.log(small)
     remainders = _stirling_remainder(large + n) - _stirling_remainder(large)
-    return jnp.where(is_large, (large + n - 0.5) * jnp.log1p(n / large) - n + remainders, direct)
+    stirling = scaled_log1p(large, n) - n + (n - 0.5) * jnp.log1p(n / large) + remainders
+    return jnp.where(is_large, stirling, direct)
 
 
 def beta_tail(

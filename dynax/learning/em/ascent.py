@@ -66,10 +66,14 @@ def _direction(
     numbers = jnp.arange(count + -count % width).reshape(-1, width)
     bend = lax.map(jax.vmap(column), numbers).reshape(-1, count)[:count]
     # Damping shortens the steps that would be too long, and unlike a cut leaves the others.
-    slope = by_group(lines * gradient)
-    floor = jnp.where(np.bincount(groups, unitless) > 0, jnp.abs(slope) / _LONGEST, 0)
+    slope, is_unitless = by_group(lines * gradient), np.bincount(groups, unitless) > 0
+    floor = jnp.where(is_unitless, jnp.abs(slope) / _LONGEST, 0)
+    # A number whose best value is infinite stops once it gains nothing, long before it overflows.
+    is_level = jnp.abs(slope) <= jnp.finfo(x.dtype).eps * jnp.abs(level)
+    goes = ~(is_unitless & is_level & (jnp.diagonal(bend) <= 0))
     bend -= jnp.diag(jnp.maximum(floor - jnp.abs(jnp.diagonal(bend)), 0))
-    return level, gradient, lines * _newton(slope, bend)[groups]
+    step = goes * _newton(goes * slope, bend * jnp.outer(goes, goes))
+    return level, gradient, lines * step[groups]
 
 
 def _climb(
