@@ -30,6 +30,8 @@ SHORTEST = 32 * WIDTH
 
 _MOST_SWEEPS = 8
 
+_CHECKPOINTS = 64
+
 _WINDOW = 16
 """The steps that run as one kernel."""
 
@@ -142,38 +144,52 @@ class _Sweep(NamedTuple):
     agreed: Bool[Array, ""]
     carry: Any
     table: PyTree
-    by_window: tuple[Any, PyTree]
-    """The carry after each window, and the sum of its terms."""
+    totals: PyTree
+    """The sum of each window's terms."""
+    checkpoints: Any
+    """The carry after each of a few evenly spaced windows, and after the last."""
+
+
+def _chosen(condition: Bool[Array, ""], this: PyTree, that: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(lax.select, condition), this, that)
 
 
 def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse: bool) -> Outcome:
     windows, guesses = len(jax.tree.leaves(rows)[0]) // _WINDOW, for_all(first, WIDTH)
     wide_step = Program.of(functools.partial(each_block, step), guesses, row_shapes(rows))
 
+    stride = math.ceil(windows / _CHECKPOINTS)
+
     def cross(sweep: _Sweep) -> _Sweep:
         count = lax.rem(sweep.crossed, jnp.int32(windows))
         place = windows - 1 - count if reverse else count
         part = window(rows, _WINDOW * place, _WINDOW)
         carry, outputs, total = _KERNELS[reverse](wide_step, sweep.carry, part)
-        agreed = each_block(agrees, row(sweep.by_window[0], place), carry).all()
-        starts = handed_on(first, carry, reverse=reverse)
+        is_last, slot = count == windows - 1, lax.div(count, jnp.int32(stride))
+        is_checked, before = (
+            is_last | (count + 1 == (slot + 1) * stride),
+            row(sweep.checkpoints, slot),
+        )
+        agreed = for_whole_batch(each_block(agrees, before, carry).all())
         return _Sweep(
             sweep.crossed + 1,
-            (sweep.crossed >= windows) & for_whole_batch(agreed),
-            jax.tree.map(functools.partial(lax.select, count == windows - 1), starts, carry),
+            (sweep.crossed >= windows) & is_checked & agreed,
+            _chosen(is_last, handed_on(first, carry, reverse=reverse), carry),
             with_window(sweep.table, _WINDOW * place, outputs, int(reverse)),
-            with_row(sweep.by_window, place, (carry, total)),
+            with_row(sweep.totals, place, total),
+            with_row(sweep.checkpoints, slot, _chosen(is_checked, carry, before)),
         )
 
     whole = functools.partial(_over_window, reverse)
     carry, table, total = jax.eval_shape(whole, wide_step, guesses, rows)
-    blanks = jax.tree.map(jnp.zeros_like, table), blank_rows((carry, total), windows)
+    table = jax.tree.map(jnp.zeros_like, table)
+    blanks = table, blank_rows(total, windows), blank_rows(carry, math.ceil(windows / stride))
     last = lax.while_loop(
         lambda sweep: ~sweep.agreed & (sweep.crossed < _MOST_SWEEPS * windows),
         cross,
         _Sweep(jnp.int32(0), jnp.bool_(False), guesses, *blanks),
     )
-    return (last.table, jax.tree.map(lambda x: x.sum(0), last.by_window[1])), last.agreed
+    return (last.table, jax.tree.map(lambda x: x.sum(0), last.totals)), last.agreed
 
 
 Layout = Whole | Stretches

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dynax as dx
-from dynax.diagnostics.findings import Sample, examine
+from dynax.diagnostics.findings import GAUSSIAN_ADVICE, Sample, examine
 
 T = 300
 TRUE = {"F": np.diag([0.9, 0.5]), "Q": np.eye(2), "H": np.eye(2), "R": np.eye(2), "b": np.zeros(2)}
@@ -40,7 +40,10 @@ def test_a_right_model_raises_false_alarms_at_the_stated_rate():
 def test_the_rate_holds_for_short_and_sparse_series(steps, m, gaps):
     rng = np.random.default_rng(0)
     draws = np.where(rng.random((2000, steps, m)) < gaps, np.nan, rng.normal(size=(2000, steps, m)))
-    least = [min(f.p_value for f in examine(Sample(z, None, range(m), steps // 5))) for z in draws]
+    least = [
+        min(f.p_value for f in examine(Sample(z, None, range(m), steps // 5), GAUSSIAN_ADVICE))
+        for z in draws
+    ]
     assert_rate(np.less(least, 0.05), 0.05)
 
 

@@ -109,8 +109,11 @@ def test_every_model_and_distribution_with_values_has_a_name():
 
     own = {c for c in below(dx.StateSpaceModel) | below(Distribution) if not inspect.isabstract(c)}
     unnamed = {c.__name__ for c in own - {*registry.NAMES} if c.__module__[:6] == "dynax."}
-    # A `Pair` and private classes live only within a call. The others have no values until a fit.
-    assert {name for name in unnamed if not name.startswith(("Unstarted", "_"))} == {"Pair"}
+    # These two and private classes live only within a call. The rest have no values until a fit.
+    assert {name for name in unnamed if not name.startswith(("Unstarted", "_"))} == {
+        "Pair",
+        "UnderWay",
+    }
 
 
 def test_a_distribution_that_was_saved_with_lists_fits_its_template(path):

@@ -106,3 +106,14 @@ def test_the_parallel_form_holds_a_few_matrices_for_each_step(x64):
     assert numbers_held(64, 8, parallel) < 8 * 8 * 64**2
     ours, theirs = (dx.smooth(wide(13), y, method=method) for method in (None, parallel))
     np.testing.assert_allclose(ours.probs, theirs.probs, rtol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["forgets at once", "forgets slowly", "hardly forgets"])
+def test_stretches_that_are_compared_only_now_and_then(name):
+    model, y, peer = problem(name)
+    y = np.tile(y, (55, 1))
+    post = dx.smooth(model, y)
+    peer.implementation = "scaling"
+    assert post.log_likelihood == pytest.approx(peer.score(y), rel=1e-11)
+    np.testing.assert_allclose(post.probs, peer.predict_proba(y), atol=1e-9)
