@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jax.custom_derivatives import zero_from_primal
+from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.numerics.algebra import indices, take
 from dynax.numerics.summation import RunningSum
@@ -36,6 +38,12 @@ class Evidence(NamedTuple):
         """The sum of the steps' log-densities, or the first that is not finite."""
         sound_steps = jnp.min(jnp.where(lax.is_finite(terms), end, indices(len(terms))))
         return cls(jnp.where(sound_steps < end, take(terms, sound_steps), terms.sum()), sound_steps)
+
+    def tangent(self, score: PyTree, slopes: PyTree) -> "Evidence":
+        """What a `custom_jvp` rule returns: the `score` times the `slopes` of the same leaves."""
+        terms = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.sum(a * b), score, slopes))
+        still = zero_from_primal(self.sound_steps, symbolic_zeros=True)
+        return Evidence(sum(terms, jnp.zeros_like(self.log_likelihood)), still)
 
 
 class Tally(NamedTuple):

@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
 from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.data import Data
@@ -102,9 +101,7 @@ def _evidence_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tupl
     rules = (functools.partial(rule, wanted) for rule in (_plain_score, _score))
     found, gradients = with_derivatives_of(*rules)(*primals)
     slopes = [slope for slope in jax.tree.leaves(tangents) if is_perturbed(slope)]
-    terms = (jnp.sum(g * t) for g, t in zip(jax.tree.leaves(gradients), slopes, strict=True))
-    slope = sum(terms, jnp.zeros_like(found.log_likelihood))
-    return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
+    return found, found.tangent(jax.tree.leaves(gradients), slopes)
 
 
 def sum_scan(step: Step, carry: PyTree, rows: PyTree) -> Evidence:

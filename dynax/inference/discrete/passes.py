@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
 from jaxtyping import Array, Float
 
 from dynax.core.moves import Moves
@@ -106,13 +105,8 @@ def _evidence_jvp(parallel: bool, primals: Sequence[Trellis], tangents: Sequence
     trellis, slopes = perturbed_jvp(Trellis.evaluated, primals, tangents)
     score, found = _score(trellis, parallel)
     failed = ~lax.is_finite(found.log_likelihood)
-    terms = jax.tree.map(
-        lambda derivative, slope: jnp.sum(jnp.where(failed, jnp.nan, derivative) * slope),
-        score,
-        Score(slopes.rows, slopes.first, slopes.moves),
-    )
-    still = zero_from_primal(found.sound_steps, symbolic_zeros=True)
-    return found, Evidence(sum(jax.tree.leaves(terms)), still)  # pyright: ignore
+    score = jax.tree.map(lambda derivative: jnp.where(failed, jnp.nan, derivative), score)
+    return found, found.tangent(score, Score(slopes.rows, slopes.first, slopes.moves))
 
 
 def evidence(trellis: Trellis, parallel: bool = False) -> Evidence:

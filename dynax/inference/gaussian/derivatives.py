@@ -12,7 +12,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.results import Moments
@@ -74,9 +73,7 @@ def _evidence_jvp(
     tuned = functools.partial(score, wanted, run=round_trip)
     tuned = tuned if "R" in wanted else sparing_diagonal_noise(tuned)
     found, gradients = with_derivatives_of(functools.partial(_plain_score, wanted), tuned)(*primals)
-    terms = jax.tree.leaves(jax.tree.map(lambda g, t: jnp.sum(g * t), gradients, slopes))
-    slope = sum(terms, jnp.zeros_like(found.log_likelihood))
-    return found, Evidence(slope, zero_from_primal(found.sound_steps, symbolic_zeros=True))
+    return found, found.tangent(gradients, slopes)
 
 
 class Passes(NamedTuple):
