@@ -17,7 +17,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
 from dynax.numerics.batches import WIDTH
-from dynax.numerics.blocks import each_block, for_all, from_blocks, handed_on, to_blocks
+from dynax.numerics.blocks import (
+    block_count,
+    each_block,
+    for_all,
+    from_blocks,
+    handed_on,
+    to_blocks,
+)
 from dynax.numerics.chunking import for_whole_batch
 from dynax.numerics.dispatch import fused
 from dynax.numerics.programs import Program
@@ -89,17 +96,23 @@ class Whole:
 
 
 class Stretches(NamedTuple):
-    """A series of `length` steps, laid out with its stretches on the last axis."""
+    """A series of `length` steps, laid out with its `count` stretches on the last axis."""
 
     length: int
+    count: int
+
+    @classmethod
+    def of(cls, length: int, size: int) -> "Stretches":
+        """The layout for steps on vectors of `size`. The shortest of these want more stretches."""
+        return cls(length, 2 * WIDTH if size <= 4 and length >= 8 * SHORTEST else WIDTH)
 
     def split(self, rows: PyTree) -> PyTree:
         """The rows in this layout. Past the end, masks are false and all else repeats."""
-        size = _WINDOW * math.ceil(self.length / (WIDTH * _WINDOW))
+        size = _WINDOW * math.ceil(self.length / (self.count * _WINDOW))
 
         def laid_out(x: Array) -> Array:
             last = jnp.zeros_like(x[-1]) if x.dtype == bool else x[-1]
-            filler = lax.broadcast(last, (size * WIDTH - self.length,))
+            filler = lax.broadcast(last, (size * self.count - self.length,))
             return to_blocks(jnp.concatenate([x, filler]), size)
 
         return jax.tree.map(laid_out, rows)
@@ -155,7 +168,7 @@ def _chosen(condition: Bool[Array, ""], this: PyTree, that: PyTree) -> PyTree:
 
 
 def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse: bool) -> Outcome:
-    windows, guesses = len(jax.tree.leaves(rows)[0]) // _WINDOW, for_all(first, WIDTH)
+    windows, guesses = len(jax.tree.leaves(rows)[0]) // _WINDOW, for_all(first, block_count(rows))
     wide_step = Program.of(functools.partial(each_block, step), guesses, row_shapes(rows))
 
     stride = math.ceil(windows / _CHECKPOINTS)

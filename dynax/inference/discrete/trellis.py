@@ -135,7 +135,8 @@ class Trellis(NamedTuple):
         # A large structured step is a vector operation already, and is slow to forget.
         if self.steps < SHORTEST or (len(self.first) > _FEW_STATES and not self.is_dense):
             return tried(Whole(), last_resort)
-        return tried(Stretches(self.steps), lambda: tried(Whole(), last_resort))
+        stretches = Stretches.of(self.steps, len(self.first))
+        return tried(stretches, lambda: tried(Whole(), last_resort))
 
     def evaluated(self) -> "Trellis":
         """The same trellis, with its emissions computed."""
