@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from dynax.numerics.algebra import dot
+from dynax.numerics.algebra import LIBRARY_REDUCTION, SMALL, dot
 
 UNROLLED = 128
 """XLA does not vectorise a maximum over rows, so up to this many are taken one by one."""
@@ -40,6 +40,22 @@ def _larger(a: Array, b: Array) -> Array:
     return lax.select(a > b, a, b)
 
 
+def _for_many_vectors(x: Float[Array, " i"], matrix: Float[Array, "i j"]) -> Float[Array, " j"]:
+    # JAX 0.10 has a fast matrix product only for a left factor that is stored by rows.
+    return dot(lax.optimization_barrier(matrix.T), x) if len(x) > SMALL else dot(x, matrix)
+
+
+def _for_one_vector(x: Float[Array, " i"], matrix: Float[Array, "i j"]) -> Float[Array, " j"]:
+    # JAX 0.12 does not vectorise a large product with one vector, but does a loop over rows.
+    def by_rows(x: Array, matrix: Array) -> Array:
+        start = jnp.zeros_like(matrix[0])
+        return lax.scan(lambda y, row: (y + row[0] * row[1], None), start, (x, matrix), unroll=4)[0]
+
+    if matrix.size < LIBRARY_REDUCTION:
+        return dot(x, matrix)
+    return lax.platform_dependent(x, matrix, cpu=by_rows, default=dot)
+
+
 @dataclasses.dataclass(frozen=True)
 class Semiring:
     """How weights are held, multiplied along a path and summed over paths."""
@@ -50,15 +66,17 @@ class Semiring:
     """From probabilities to weights."""
     times: Callable[[Array, Array], Array]
     sum: Callable[[Array, int], Array]
+    product: Callable[[Array, Array], Array] | None = None
+    """A faster way to take a vector times a matrix, if there is one."""
 
     def plus(self, a: Array, b: Array) -> Array:
         """The sum of two arrays of one shape."""
-        return a + b if self is SUM_PRODUCT else self.sum(jnp.stack([a, b]), 0)
+        return a + b if self.product else self.sum(jnp.stack([a, b]), 0)
 
     def dot(self, x: Float[Array, "..."], matrix: Float[Array, "i j"], axis: int = 0) -> Array:
         """`x` with one axis summed against the rows of `matrix`, whose columns take its place."""
-        if self is SUM_PRODUCT and x.ndim == 1:
-            return dot(x, matrix)
+        if self.product is not None and x.ndim == 1:
+            return self.product(x, matrix)
         axis %= x.ndim
         spread = matrix.reshape((1,) * axis + matrix.shape + (1,) * (x.ndim - axis - 1))
         x = jnp.expand_dims(x, axis + 1)
@@ -68,6 +86,8 @@ class Semiring:
         return self.sum(self.times(x, spread), axis)
 
 
-SUM_PRODUCT = Semiring(0.0, 1.0, lambda probs: probs, jnp.multiply, jnp.sum)
+SUM_PRODUCT = Semiring(0.0, 1.0, lambda probs: probs, jnp.multiply, jnp.sum, _for_many_vectors)
+SUM_PRODUCT_ALONE = dataclasses.replace(SUM_PRODUCT, product=_for_one_vector)
+"""The same, for a loop that runs on one vector and not on a batch."""
 LOG_SUM = Semiring(-jnp.inf, 0.0, safe_log, jnp.add, log_sum)
 MAX_SUM = Semiring(-jnp.inf, 0.0, safe_log, jnp.add, jnp.max)

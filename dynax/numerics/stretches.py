@@ -179,9 +179,10 @@ def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse:
         part = window(rows, _WINDOW * place, _WINDOW)
         carry, outputs, total = _KERNELS[reverse](wide_step, sweep.carry, part)
         is_last, slot = count == windows - 1, lax.div(count, jnp.int32(stride))
-        is_checked, before = (
-            is_last | (count + 1 == (slot + 1) * stride),
-            row(sweep.checkpoints, slot),
+        is_checked = is_last | (count + 1 == (slot + 1) * stride)
+        # Read once, before the write, or XLA copies all the checkpoints.
+        before, checkpoints = lax.optimization_barrier(
+            (row(sweep.checkpoints, slot), sweep.checkpoints)
         )
         agreed = for_whole_batch(each_block(agrees, before, carry).all())
         return _Sweep(
@@ -190,7 +191,7 @@ def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse:
             _chosen(is_last, handed_on(first, carry, reverse=reverse), carry),
             with_window(sweep.table, _WINDOW * place, outputs, int(reverse)),
             with_row(sweep.totals, place, total),
-            with_row(sweep.checkpoints, slot, _chosen(is_checked, carry, before)),
+            with_row(checkpoints, slot, _chosen(is_checked, carry, before)),
         )
 
     whole = functools.partial(_over_window, reverse)

@@ -17,8 +17,8 @@ from jaxtyping import Array, Bool, Float
 from dynax.inference.discrete.score import Score, as_moves, over_series, pulled_back
 from dynax.inference.discrete.trellis import Trellis
 from dynax.numerics.algebra import SMALL, epsilon, indices, total
-from dynax.numerics.semirings import SUM_PRODUCT
-from dynax.numerics.stretches import Layout
+from dynax.numerics.semirings import SUM_PRODUCT, SUM_PRODUCT_ALONE, Semiring
+from dynax.numerics.stretches import Layout, Whole
 
 ROUNDING = 64
 """By how many units of rounding two stretches may differ where they meet."""
@@ -35,9 +35,14 @@ class Forward(NamedTuple):
     """Each state's emission, over the probability of the observation."""
 
 
+def _ring_for(layout: Layout) -> Semiring:
+    return SUM_PRODUCT_ALONE if isinstance(layout, Whole) else SUM_PRODUCT
+
+
 def forward(layout: Layout, trellis: Trellis, *, keep: bool) -> Forward:
     """The forward pass, with its tables if it is to `keep` them."""
     (constant, varying), first = trellis.onward(), trellis.first
+    ring = _ring_for(layout)
     size, emit, nothing = len(first), trellis.emitter(), jnp.zeros_like(first)
     # `lost` is in multiples of this, the most that one step's sums can lose.
     unit = 4 * size * float(jnp.finfo(first.dtype).tiny)
@@ -50,10 +55,10 @@ def forward(layout: Layout, trellis: Trellis, *, keep: bool) -> Forward:
         joint = predicted * emissions
         chance = total(joint)
         scale = 1 / chance
-        lost = (moves.push(SUM_PRODUCT, lost * emissions) + 1) * scale
+        lost = (moves.push(ring, lost * emissions) + 1) * scale
         negligible = total(lost) <= epsilon(first) / unit
         term = jnp.where(real, jnp.where(negligible, jnp.log(chance) + shift, jnp.nan), 0)
-        after = moves.push(SUM_PRODUCT, joint) * scale
+        after = moves.push(ring, joint) * scale
         # A guess may rule the data out, and its stretch must recover from that.
         goes_on = real & negligible
         carry = lax.select(goes_on, after, nothing + 1 / size), lax.select(goes_on, lost, nothing)
@@ -79,12 +84,13 @@ def backward(
     The data from a step on change its `predicted` probabilities by its `factors`.
     """
     (constant, varying), ones = trellis.onward(), jnp.ones_like(trellis.first)
+    ring = _ring_for(layout)
     # The outer products of a large matrix add up faster afterwards, as one matrix product.
     by_product = len(ones) > SMALL and trellis.is_dense
 
     def step(later: Array, row: Any) -> tuple[Array, Any]:
         (is_first, real, continued, own), predicted, gains = row
-        pulled = eqx.combine(constant, own).pull(SUM_PRODUCT, later)
+        pulled = eqx.combine(constant, own).pull(ring, later)
         factors = lax.select(continued, gains * pulled, gains)
         scale = 1 / total(predicted * factors)
         factors = factors * scale

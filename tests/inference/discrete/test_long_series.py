@@ -117,3 +117,20 @@ def test_stretches_that_are_compared_only_now_and_then(name):
     peer.implementation = "scaling"
     assert post.log_likelihood == pytest.approx(peer.score(y), rel=1e-11)
     np.testing.assert_allclose(post.probs, peer.predict_proba(y), atol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [7, STEPS])
+def test_many_states_agree_with_the_pass_in_logarithms(x64, steps):
+    random = np.random.default_rng(0)
+    matrix, means = random.dirichlet(np.ones(67), 67), random.normal(size=67)
+    y, first = random.normal(size=steps), matrix[0]
+    peer = GaussianHMM(67)
+    peer.startprob_, peer.transmat_, peer.means_ = first, matrix, means[:, None]
+    peer.covars_ = np.ones((67, 1))
+    model = dx.HMM(initial_probs=first, transition_matrix=matrix, emissions=dx.Normal(means, 1.0))
+    probs = peer.predict_proba(y[:, None])
+    np.testing.assert_allclose(dx.smooth(model, y).probs, probs, atol=1e-10)
+    uses = matrix * jax.grad(dx.log_likelihood)(jax.device_put(model), y).transition_matrix
+    np.testing.assert_allclose(uses.sum(1), probs[:-1].sum(0), rtol=1e-9)
+    np.testing.assert_allclose(uses.sum(0), probs[1:].sum(0), rtol=1e-9)
