@@ -96,10 +96,10 @@ class Whole:
 
 
 class Stretches(NamedTuple):
-    """A series of `length` steps, laid out with its `count` stretches on the last axis."""
+    """A series of `length` steps, laid out with its `width` stretches on the last axis."""
 
     length: int
-    count: int
+    width: int
 
     @classmethod
     def of(cls, length: int, size: int) -> "Stretches":
@@ -108,11 +108,11 @@ class Stretches(NamedTuple):
 
     def split(self, rows: PyTree) -> PyTree:
         """The rows in this layout. Past the end, masks are false and all else repeats."""
-        size = _WINDOW * math.ceil(self.length / (self.count * _WINDOW))
+        size = _WINDOW * math.ceil(self.length / (self.width * _WINDOW))
 
         def laid_out(x: Array) -> Array:
             last = jnp.zeros_like(x[-1]) if x.dtype == bool else x[-1]
-            filler = lax.broadcast(last, (size * self.count - self.length,))
+            filler = lax.broadcast(last, (size * self.width - self.length,))
             return to_blocks(jnp.concatenate([x, filler]), size)
 
         return jax.tree.map(laid_out, rows)

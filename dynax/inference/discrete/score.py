@@ -40,7 +40,7 @@ def pulled_back(
     """
     push = functools.partial(_push, ring)
     push = jax.vmap(push, (None, 0, 0)) if filtered.ndim == 2 else push
-    return jax.vjp(lambda *moves: push(*moves, filtered), constant, own)[1](weights)
+    return jax.vjp(lambda constant, own: push(constant, own, filtered), constant, own)[1](weights)
 
 
 def as_moves(constant: Moves, each: Moves) -> Moves:

@@ -62,7 +62,7 @@ class Trellis(NamedTuple):
         (setting, varying), dtype, count = over_time(model, data), data.y.dtype, len(data.y)
         varying = window(varying, 0, count)
         at_first: Any = setting(jax.tree.map(lambda x: x[0], varying))
-        start = Odds.first(*at_first, dtype) if start is None else start
+        start = Odds.first(at_first.model, at_first.u, dtype) if start is None else start
         # Stored odds may be too long for a probability, so they join the first emission.
         first = jnp.where(start.step == 0, cast(at_first.model.first_probs(at_first.u), dtype), 1)
         head = jnp.where(start.step == 0, 0, start.log_probs)
