@@ -45,7 +45,7 @@ def map_in_chunks(function: Callable[[PyTree], Array], rows: PyTree, width: int)
 
 
 def in_chunks(
-    visit: Visit, carry: PyTree, rows: PyTree, table: PyTree, width: int, *, reverse: bool = False
+    visit: Visit, carry: PyTree, rows: PyTree, table: PyTree, width: int
 ) -> tuple[Any, PyTree]:
     """The last carry, and `table` rewritten in place. A row takes `width` numbers to work on."""
     length = len(jax.tree.leaves(rows)[0])
@@ -57,8 +57,6 @@ def in_chunks(
         carry, table = state
         origin = jnp.minimum(start, length - size)
         fresh = origin + indices(size) >= start
-        if reverse:
-            origin, fresh = length - size - origin, fresh[::-1]
         old = window(table, origin, size)
         carry, new = visit(carry, fresh, window(rows, origin, size), old)
         new = jax.tree.map(lambda a, b: where_rows(fresh, a, b), new, old)
