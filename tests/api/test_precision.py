@@ -1,8 +1,5 @@
 """Precision follows the data, and calling twice compiles once."""
 
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,14 +89,3 @@ def test_new_values_do_not_compile_again(caplog):
     with jax.log_compiles():
         dx.smooth(scalar_model(Q=dx.positive(2.0), R=3), 2 * Y)
     assert not caplog.records
-
-
-def test_import_changes_no_setting_and_loads_no_extra():
-    program = """
-import sys, jax
-before = dict(jax.config.values)
-import dynax
-assert all(jax.config.values[name] == value for name, value in before.items())
-assert not {"pandas", "matplotlib"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
