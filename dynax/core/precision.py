@@ -40,10 +40,16 @@ def cast(tree: Tree, dtype: Any) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if _is_float(x) else x, tree)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _call(function: Callable[..., Any], structure: Any, fixed: tuple, numbers: list) -> Any:
     leaves = [a if b is None else b for a, b in zip(fixed, numbers, strict=True)]
     return function(*structure.unflatten(leaves))
+
+
+_call_nested = jax.jit(_call, static_argnums=(0, 1, 2))
+# XLA leaves half of an AVX-512 register idle unless asked, which only the outermost jit may do.
+_call_outermost = jax.jit(
+    _call, static_argnums=(0, 1, 2), compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
 
 
 def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
@@ -54,7 +60,7 @@ def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
     leaves, structure = jax.tree.flatten(args)
     fixed = tuple([None if isinstance(leaf, _NUMERIC) else leaf for leaf in leaves])
     numbers = [leaf if held is None else None for leaf, held in zip(leaves, fixed, strict=True)]
-    return _call(function, structure, fixed, numbers)
+    return (_call_nested if is_tracing() else _call_outermost)(function, structure, fixed, numbers)
 
 
 def to_host(leaf: jax.Array) -> AnyArray:
