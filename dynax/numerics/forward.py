@@ -13,6 +13,7 @@ from dynax.numerics.recursion import (
     Carry,
     Position,
     Recursion,
+    Span,
     Step,
     Steps,
     apply_step,
@@ -21,7 +22,6 @@ from dynax.numerics.recursion import (
     step_shapes,
 )
 from dynax.numerics.windows import (
-    blank_rows,
     row,
     row_shapes,
     rows_that_fit,
@@ -67,37 +67,41 @@ def shifted(position: Position, by: Step) -> Position:
     return position._replace(t=position.t + by)
 
 
-def _cross_window(recursion: Recursion, steps: Steps, *state: Any) -> tuple[Position, PyTree]:
+def _cross_window(recursion: Recursion, steps: Steps, stop: Step, *state: Any) -> Any:
     return lax.while_loop(
-        lambda state: state[0].t < len(steps.repeats),
-        lambda state: advance(recursion, steps, *state)[:2],
-        state,
+        lambda state: state[0].t < stop, lambda state: advance(recursion, steps, *state)[:2], state
     )
 
 
-def _settling(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
+def forward_on_cpu(
+    recursion: Recursion, carry: Carry, steps: Steps, span: Span | None = None
+) -> tuple[Carry, PyTree]:
+    """`run_forward` as the CPU takes it, over all the steps or a `span` of them."""
     length = len(steps.repeats)
     _, output, fusable = step_shapes(recursion, carry, steps)
     size = min(length, rows_that_fit((row_shapes(steps), output), fusable, recursion.window_bytes))
+    (start, stop, outputs), steps = Span.or_whole(span, output, steps)
 
     def cross(state: tuple[Position, PyTree]) -> tuple[Position, PyTree]:
         position, outputs = state
         origin = jnp.minimum(position.t, length - size)
-        fixed = recursion, window(steps, origin, size)
+        fixed = recursion, window(steps, origin, size), jnp.minimum(stop - origin, size)
         position, written = call_as_kernel(
             _cross_window, fixed, shifted(position, -origin), window(outputs, origin, size)
         )
         return shifted(position, origin), with_window(outputs, origin, written)
 
-    state = Position.start(recursion, carry, 0), blank_rows(output, length)
+    state = Position.start(recursion, carry, start), outputs
     if size == length:
         position, outputs = cross(state)
     else:
-        position, outputs = lax.while_loop(lambda state: state[0].t < length, cross, state)
+        position, outputs = lax.while_loop(lambda state: state[0].t < stop, cross, state)
     return position.carry, outputs
 
 
-def _in_full(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
+def forward_in_full(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:
+    """`run_forward` as accelerators and autodiff take it."""
+
     def step(carry: Carry, inputs: Any) -> tuple[Carry, Any]:
         carry, (_, output) = full_step(recursion, carry, inputs)
         return carry, output
@@ -105,7 +109,7 @@ def _in_full(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, P
     return lax.scan(step, carry, steps.inputs)
 
 
-_run = batchable(_in_full, on_cpu=_settling)
+_run = batchable(forward_in_full, forward_on_cpu)
 
 
 def run_forward(recursion: Recursion, carry: Carry, steps: Steps) -> tuple[Carry, PyTree]:

@@ -16,9 +16,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
-from dynax.numerics.algebra import epsilon
+from dynax.numerics.algebra import epsilon, indices
 from dynax.numerics.fusion import is_fusable
-from dynax.numerics.windows import row_shapes
+from dynax.numerics.windows import blank_rows, row_shapes
 
 Step = Int[Array, ""]
 
@@ -62,6 +62,22 @@ class Steps(NamedTuple):
     inputs: PyTree
     repeats: Bool[Array, " T"]
     """Whether each step's plan is the same function of `slow` as the step before's."""
+
+
+class Span(NamedTuple):
+    """The steps from `start` up to `stop`, whose rows of `outputs` a pass is to fill in."""
+
+    start: Step
+    stop: Step
+    outputs: PyTree
+
+    @classmethod
+    def or_whole(cls, span: "Span | None", output: PyTree, steps: Steps) -> tuple["Span", Steps]:
+        """`span` or else all the steps, and steps whose plans are not reused past its end."""
+        length = len(steps.repeats)
+        if span is None:
+            return cls(jnp.int32(0), jnp.int32(length), blank_rows(output, length)), steps
+        return span, steps._replace(repeats=steps.repeats & (indices(length) != span.stop))
 
 
 @jax.jit
@@ -133,6 +149,6 @@ class Position(NamedTuple):
     watch: Watch
 
     @classmethod
-    def start(cls, recursion: Recursion, carry: Carry, t: int) -> "Position":
+    def start(cls, recursion: Recursion, carry: Carry, t: Step) -> "Position":
         """A pass that has taken no step."""
-        return cls(jnp.int32(t), carry, Watch.start(recursion, carry.slow))
+        return cls(t, carry, Watch.start(recursion, carry.slow))

@@ -20,6 +20,7 @@ from dynax.numerics.recursion import (
     Carry,
     Position,
     Recursion,
+    Span,
     Step,
     Steps,
     apply_step,
@@ -68,12 +69,12 @@ class _Return(NamedTuple):
 
 
 def _record(
-    forward: Recursion, steps: Steps, start: Position, tape: _Tape
+    forward: Recursion, steps: Steps, stop: Step, start: Position, tape: _Tape
 ) -> tuple[Position, Step, _Tape]:
     """Fill the tape from `start`: the position reached, the number of entries, the tape."""
 
     def has_room(state: tuple[Position, Step, _Tape]) -> Array:
-        return (state[0].t < len(steps.repeats)) & (state[1] < len(tape.entries.settled))
+        return (state[0].t < stop) & (state[1] < len(tape.entries.settled))
 
     def step(state: tuple[Position, Step, _Tape]) -> tuple[Position, Step, _Tape]:
         before, count, tape = state
@@ -122,19 +123,26 @@ def _cross_stretch(
     forward: Recursion,
     backward: Recursion,
     steps: Steps,
+    stop: Step,
     start: Position,
     tape: _Tape,
     back: _Return,
 ) -> tuple[Position, _Tape, _Return]:
     """Record a stretch, and replay it if the backward pass has come to its end."""
-    end, count, tape = _record(forward, steps, start, tape)
+    end, count, tape = _record(forward, steps, stop, start, tape)
     count = jnp.where(end.t == back.position.t + 1, count, 0)
     return end, tape, _replay(backward, steps, tape, count, back)
 
 
-def _taped(
-    forward: Recursion, first: Carry, backward: Recursion, last: Carry, steps: Steps
+def round_trip_on_cpu(
+    forward: Recursion,
+    first: Carry,
+    backward: Recursion,
+    last: Carry,
+    steps: Steps,
+    span: Span | None = None,
 ) -> RoundTrip:
+    """`run_round_trip` as the CPU takes it, over all the steps or a `span` that is not empty."""
     length = len(steps.repeats)
     plan, recorded, fusable = step_shapes(forward, first, steps)
     _, output, fusable_back = step_shapes(backward, last, steps, (plan, recorded))
@@ -143,10 +151,11 @@ def _taped(
         length, rows_that_fit((row_shapes(steps), recorded, output), fusable, forward.window_bytes)
     )
     capacity = min(size, rows_that_fit(plan, fusable, forward.window_bytes))
+    (begin, stop, outputs), steps = Span.or_whole(span, output, steps)
 
     def cross(start: Position, tape: _Tape, back: _Return) -> tuple[Position, _Tape, _Return]:
         origin = jnp.minimum(start.t, length - size)
-        fixed = forward, backward, window(steps, origin, size)
+        fixed = forward, backward, window(steps, origin, size), jnp.minimum(stop - origin, size)
         local = _Return(
             shifted(back.position, -origin), back.same_plan, window(back.outputs, origin, size)
         )
@@ -160,12 +169,10 @@ def _taped(
             _Return(shifted(local.position, origin), local.same_plan, outputs),
         )
 
-    start = Position.start(forward, first, 0)
+    start = Position.start(forward, first, begin)
     entries = blank_rows(_Entry(plan, start.t, jnp.bool_(False)), capacity)
     tape = _Tape(entries, blank_rows(recorded, size))
-    back = _Return(
-        Position.start(backward, last, length - 1), jnp.bool_(False), blank_rows(output, length)
-    )
+    back = _Return(Position.start(backward, last, stop - 1), jnp.bool_(False), outputs)
     if capacity == length:
         end, _, back = cross(start, tape, back)
         return RoundTrip(end.carry, back.position.carry, back.outputs)
@@ -174,7 +181,7 @@ def _taped(
     def visit(state: Any) -> Any:
         stretch, checkpoints, final, tape, back = state
         end, tape, back = cross(row(checkpoints, stretch), tape, back)
-        final = jax.tree.map(lambda a, b: jnp.where(end.t == length, a, b), end.carry, final)
+        final = jax.tree.map(lambda a, b: jnp.where(end.t == stop, a, b), end.carry, final)
         following = jnp.where(back.position.t < end.t - 1, stretch - 1, stretch + 1)
         return following, with_row(checkpoints, stretch + 1, end), final, tape, back
 
@@ -184,9 +191,10 @@ def _taped(
     return RoundTrip(final, back.position.carry, back.outputs)
 
 
-def _in_full(
+def round_trip_in_full(
     forward: Recursion, first: Carry, backward: Recursion, last: Carry, steps: Steps
 ) -> RoundTrip:
+    """`run_round_trip` as accelerators and autodiff take it."""
     final, earlier = lax.scan(lambda carry, x: full_step(forward, carry, x), first, steps.inputs)
 
     def step(carry: Carry, given: tuple[Any, Any]) -> tuple[Carry, Any]:
@@ -196,7 +204,7 @@ def _in_full(
     return RoundTrip(final, *lax.scan(step, last, (steps.inputs, earlier), reverse=True))
 
 
-_run = batchable(_in_full, on_cpu=_taped)
+_run = batchable(round_trip_in_full, round_trip_on_cpu)
 
 
 def run_round_trip(

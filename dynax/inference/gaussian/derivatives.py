@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.results import Moments
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
-from dynax.inference.gaussian import filtering, parallel, smoothing
+from dynax.inference.gaussian import filtering, parallel, shortcut, smoothing
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.filtering import Series
 from dynax.inference.gaussian.plain import plain_filter, plain_pass, plain_smooth
@@ -25,7 +25,6 @@ from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal
 from dynax.numerics.batches import Driver
 from dynax.numerics.derivatives import is_perturbed, with_derivatives_of
-from dynax.numerics.forward import run_forward
 from dynax.numerics.round_trip import run_round_trip
 
 _FEW_SENSORS = 8
@@ -110,7 +109,7 @@ def _passes(forward: Driver, round_trip: Driver) -> Passes:
     )
 
 
-SEQUENTIAL = _passes(run_forward, run_round_trip)
+SEQUENTIAL = _passes(shortcut.run_forward, shortcut.run_round_trip)
 # Lanes lose the custom derivatives of the steps, so draws take those of the plain scan.
 PARALLEL = _passes(
     parallel.run_forward, with_derivatives_of(run_round_trip, parallel.run_round_trip)

@@ -7,22 +7,28 @@ inverts nothing, and a missing sensor's noise is inferred along with the rest. O
 state's own moments are left for the smoother to add. No covariance is kept step by step.
 """
 
-import functools
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from dynax.core.system import System
 from dynax.inference.evidence import Evidence
-from dynax.inference.gaussian.filtering import Quantities, Series, StepPlan, split_by_time
-from dynax.inference.gaussian.score import Curvature, ScorePass, Slope
-from dynax.inference.gaussian.state_moments import InCovariances, NoStates, OnSources, StateMoments
-from dynax.numerics.algebra import SMALL, gram, indices, total
-from dynax.numerics.dispatch import by_platform, side_by_side
+from dynax.inference.gaussian import shortcut
+from dynax.inference.gaussian.filtering import (
+    FilterPass,
+    Quantities,
+    Series,
+    StepPlan,
+    set_up_filter,
+    split_by_time,
+)
+from dynax.inference.gaussian.score import ScorePass, past_the_end
+from dynax.inference.gaussian.shortcut.backward import Twin, twin
+from dynax.inference.gaussian.spread import Spread
+from dynax.numerics.algebra import gram, indices, total
 from dynax.numerics.recursion import Carry, Recursion
-from dynax.numerics.round_trip import run_round_trip
 from dynax.numerics.summation import RunningSum
 
 
@@ -57,61 +63,45 @@ class _Sums(NamedTuple):
 
 
 class _Slow(NamedTuple):
-    curvature: Curvature
-    states: Any
+    of_score: Any
     sums: _Sums
     last_cov: Float[Array, "n n"] | None
 
 
 class _ExpectationPass(Recursion):
-    """The score pass, with the states' moments beside it."""
+    """The score pass, which sums its plans' terms and leaves the rest step by step."""
 
     score: ScorePass
-    states: StateMoments
 
     def plan(self, slow: _Slow, inputs: Quantities, earlier: StepPlan) -> tuple[_Slow, StepPlan]:
-        curvature, (_, terms) = self.score.plan(slow.curvature, inputs, earlier)
-        now, left, last_cov = self.score.constants | inputs, inputs["steps_left"], None
-        states, more = self.states.plan(slow.states, slow.curvature, now["F"], earlier)
+        of_score, (_, terms) = self.score.plan(slow.of_score, inputs, earlier)
+        left, last_cov = inputs["steps_left"], None
         if slow.last_cov is not None:
-            last_cov = jnp.where(left == 0, more["cov"], slow.last_cov)
-            more["cov"] = jnp.where(left > 0, more["cov"], 0)
-        terms = {name: (terms | more)[name] for name in slow.sums.latest}
-        return _Slow(curvature, states, slow.sums.then(terms, left), last_cov), earlier
+            last_cov = jnp.where(left == 0, terms["cov"], slow.last_cov)
+            terms["cov"] = jnp.where(left > 0, terms["cov"], 0)
+        return _Slow(of_score, slow.sums.then(terms, left), last_cov), earlier
 
     def apply(self, plan: StepPlan, fast: Any, inputs: Quantities, earlier: Any) -> tuple[Any, Any]:
-        (slope, states), constants = fast, self.score.constants
-        before, found = ScorePass(constants, ("b", "y")).apply((plan, {}), slope, inputs, earlier)
-        states, x = self.states.apply(states, slope.r, (constants | inputs)["F"], plan, earlier)
-        return (before, states), (found["b"], -found["y"], x)
+        score = dataclasses.replace(self.score, wanted=("b", "y", "x"))
+        fast, found = score.apply((plan, {}), fast, inputs, earlier)
+        return fast, (found["b"], -found["y"], found["x"])
 
     def gauge(self, slow: _Slow) -> tuple[Array, Array]:
-        return self.states.gauge(slow.states, self.score.gauge(slow.curvature))
+        return self.score.gauge(slow.of_score)
 
 
-def _by(
-    states: StateMoments, wanted: tuple[str, ...], system: System, series: Series, end: Array
-) -> tuple[Found, Quantities]:
-    """The expectations, and the sums from which they come."""
-    forward, first, steps = states.set_up_filter(system, series)
-    steps = steps._replace(inputs=steps.inputs | {"steps_left": end - 1 - indices(len(series.y))})
-    constants, last = split_by_time(system, series)[0], states.last(system)
-    terms = {name: jnp.zeros_like(constants[name]) for name in wanted} | last.terms
-    sums = _Sums(RunningSum.zeros_like(terms), terms, end)
-    slow = _Slow(last.curvature, last.slow, sums, terms.get("cov"))
-    fast = Slope(jnp.zeros_like(system.m0), None, RunningSum.zeros_like({})), last.fast
-    backward = _ExpectationPass(ScorePass(constants, wanted), states)
-    trip = run_round_trip(forward, first, backward, Carry(slow, fast), steps)
+@twin.register
+def _(backward: _ExpectationPass, last: Carry, forward: FilterPass, cov: Array) -> Twin:
+    inner = twin(backward.score, last._replace(slow=last.slow.of_score), forward, cov)
 
-    (slow, (slope, _)), (moves, readings, x) = trip.backward, trip.outputs
-    sums, root = slow.sums.then({}, end).settled.value, slow.curvature.root
-    start = Expected(slope.r[None], gram(root) if system.P0.ndim == 2 else total(root * root))
-    moves, readings = Expected(moves[:-1], sums.get("Q")), Expected(readings, sums.get("R"))
-    if "F" in wanted:
-        moves = moves._replace(x=x[:-1], cov=sums["cov"], cross=sums["F"])
-    if "H" in wanted:
-        readings = readings._replace(x=x, cov=sums["cov"] + slow.last_cov, cross=sums["H"])
-    return ({"P0": start, "Q": moves, "R": readings}, trip.forward.fast.tally.evidence), sums
+    def around(carry: Carry, slow: _Slow) -> Carry:
+        return carry._replace(slow=slow._replace(of_score=carry.slow))
+
+    def hand_back(carry: Carry, root: Array) -> tuple[Carry, Array]:
+        careful, sound = inner.hand_back(carry._replace(slow=carry.slow.of_score), root)
+        return around(careful, carry.slow), sound
+
+    return Twin(_ExpectationPass(inner.backward), around(inner.last, last.slow), hand_back)
 
 
 def expectations(
@@ -121,20 +111,27 @@ def expectations(
 
     `wanted` names those of `F`, `Q`, `H` and `R` that are to be learned, which are constant.
     """
-    given = system, series, jnp.int32(end)
-    if "F" not in wanted and "H" not in wanted:
-        return _by(NoStates(), wanted, *given)[0]
+    with_states, end = "F" in wanted or "H" in wanted, jnp.int32(end)
+    forward, first, steps = set_up_filter(system, series, "links" if with_states else "gains")
+    steps = steps._replace(inputs=steps.inputs | {"steps_left": end - 1 - indices(len(series.y))})
+    constants = split_by_time(system, series)[0]
+    terms = {name: jnp.zeros_like(constants[name]) for name in wanted}
+    curvature, slope = past_the_end(system, {}, with_states)
+    if with_states:
+        # Flat sources that the data never fix are held at zero.
+        variances = jnp.pad(jnp.ones_like(system.m0), (0, len(system.diffuse)))
+        curvature = curvature._replace(spread=Spread(jnp.diag(variances)))
+        terms["cov"] = jnp.zeros_like(curvature.root)
+    slow = _Slow(curvature, _Sums(RunningSum.zeros_like(terms), terms, end), terms.get("cov"))
+    backward = _ExpectationPass(ScorePass(constants, tuple(terms)))
+    trip = shortcut.run_round_trip(forward, first, backward, Carry(slow, slope), steps)
 
-    def careful(*given: Any) -> Found:
-        return _by(OnSources(), wanted, *given)[0]
-
-    def quick_if_safe(*given: Any) -> Found:
-        found, sums = _by(InCovariances(), wanted, *given)
-        return lax.cond(sums["cancels"] == 0, lambda: found, functools.partial(careful, *given))
-
-    if len(system.m0) <= SMALL or system.diffuse:
-        return careful(*given)
-    # A batch would take both branches, and its members share their plans in any case.
-    return by_platform(
-        careful, quick_if_safe, cpu_batch=lambda _, *batch: side_by_side(careful, *batch)
-    )(*given)
+    (slow, slope), (moves, readings, x) = trip.backward, trip.outputs
+    sums, root = slow.sums.then({}, end).settled.value, slow.of_score.root
+    start = Expected(slope.r[None], gram(root) if system.P0.ndim == 2 else total(root * root))
+    moves, readings = Expected(moves[:-1], sums.get("Q")), Expected(readings, sums.get("R"))
+    if "F" in wanted:
+        moves = moves._replace(x=x[:-1], cov=sums["cov"], cross=sums["F"])
+    if "H" in wanted:
+        readings = readings._replace(x=x, cov=sums["cov"] + slow.last_cov, cross=sums["H"])
+    return {"P0": start, "Q": moves, "R": readings}, trip.forward.fast.tally.evidence

@@ -28,8 +28,13 @@ from dynax.inference.gaussian.filtering import (
     set_up_filter,
     split_by_time,
 )
-from dynax.inference.gaussian.smoothing import before_predict, gauge_covariance, step_back
-from dynax.inference.gaussian.spread import Gain
+from dynax.inference.gaussian.smoothing import (
+    SmoothPass,
+    before_predict,
+    gauge_covariance,
+    step_back,
+)
+from dynax.inference.gaussian.spread import Gain, Spread
 from dynax.numerics.algebra import SMALL, dot, gram, outer, sweep, total
 from dynax.numerics.batches import Driver
 from dynax.numerics.dispatch import fused
@@ -49,6 +54,8 @@ class Curvature(NamedTuple):
     """A root of `N`."""
     sensitivity: Float[Array, "sources n"] | None
     """Minus the derivative of the smoothed sources in the predicted mean."""
+    spread: Spread | None = None
+    """The smoothed sources', if "cov" is wanted."""
 
 
 class Slope(NamedTuple):
@@ -59,7 +66,7 @@ class Slope(NamedTuple):
     totals: RunningSum
 
 
-def pull_back(
+def _pull_back(
     gradients: Float[Array, "*k n"], gain: Gain, inputs: Float[Array, "m *k"]
 ) -> tuple[Float[Array, "*k n"], Float[Array, "m *k"]]:
     """Take gradients in the updated mean back through the sensors, last first.
@@ -95,11 +102,11 @@ def _pull_back_root(root: Float[Array, "n n"], gain: Gain) -> tuple[Array, Array
     if gain.unmix is None and m > max(SMALL, 4 * n * n):
         return fused(_pull_back_root_of_many)(root, gain)
     inputs = jnp.pad(jnp.diag(lax.sqrt(gain.precisions)), ((0, 0), (n, 0)))
-    rows, us = sized(pull_back, gain)(jnp.pad(root, ((0, m), (0, 0))), gain, inputs)
+    rows, us = _sized(_pull_back, gain)(jnp.pad(root, ((0, m), (0, 0))), gain, inputs)
     return triangular_root(rows), total((us * us).T) if gain.unmix is None else gram(us.T)
 
 
-def sized(loop: Any, gain: Gain) -> Any:
+def _sized(loop: Any, gain: Gain) -> Any:
     """`loop`, as a kernel of its own where the step is too large to be one."""
     return loop if max(gain.gains.shape) <= SMALL else fused(loop)
 
@@ -114,7 +121,10 @@ def _covariance_gradient(slope: Array, information: Array) -> Array:
 
 
 class ScorePass(Recursion):
-    """Step `t` yields the gradients of the update at `t` and the transition after it."""
+    """Step `t` yields the gradients of the update at `t` and the transition after it.
+
+    Beside the names of gradients, `wanted` may hold "x" and "cov" for the smoothed moments.
+    """
 
     constants: Quantities
     wanted: tuple[str, ...] = eqx.field(static=True)
@@ -137,23 +147,28 @@ class ScorePass(Recursion):
             carried = before_predict(slow.sensitivity.T, earlier.predict_link.kept)
             terms["F"] = dot(carried, earlier.filtered.rows)
             carried = dot(dot(carried, turn).T, F)
-            sensitivity, us = sized(pull_back, gain)(carried, gain, shift)
+            sensitivity, us = _sized(_pull_back, gain)(carried, gain, shift)
             terms["H"] = dot(us, earlier.predicted.rows)
+        spread = None
+        if slow.spread is not None:
+            spread, (_, terms["cov"]) = SmoothPass().plan(slow.spread, None, earlier)
         terms = {name: term for name, term in terms.items() if name in self.wanted}
-        return Curvature(root, sensitivity), (earlier, terms)
+        return Curvature(root, sensitivity, spread), (earlier, terms)
+
+    def before_update(self, fast: Slope, r: Array, step: StepPlan, earlier: Any) -> tuple[Any, ...]:
+        """From `r` after an update: `r` before it, that of `y`'s offset, the sources, the state."""
+        r, u = _pull_back(r, step.gain, step.gain.precisions * earlier[1])
+        if fast.sources is None or step.predict_link is None:
+            return r, u, None, None
+        return r, u, *step_back(before_predict(fast.sources, step.predict_link.kept), step, earlier)
 
     def apply(
         self, plan: Any, fast: Slope, inputs: Quantities, earlier: Any
     ) -> tuple[Slope, Gradients]:
         """The slope one step earlier, and the gradients that are kept step by step."""
         step, terms = plan
-        F, innovations = (self.constants | inputs)["F"], earlier[1]
-        r, u = pull_back(dot(fast.r, F), step.gain, step.gain.precisions * innovations)
-        sources = None
-        state: Any = None
-        if fast.sources is not None:
-            sources = before_predict(fast.sources, step.predict_link.kept)
-            sources, state = step_back(sources, step, earlier)
+        r = dot(fast.r, (self.constants | inputs)["F"])
+        r, u, sources, state = self.before_update(fast, r, step, earlier)
         formulas = {
             "F": lambda: outer(fast.r, state) - terms["F"],
             "H": lambda: outer(u, state) - terms["H"],
@@ -161,6 +176,8 @@ class ScorePass(Recursion):
             "R": lambda: _covariance_gradient(u, terms["R"]),
             "b": lambda: fast.r,
             "y": lambda: -u,
+            "x": lambda: state,
+            "cov": lambda: terms["cov"],
         }
         found = {name: formulas[name]() for name in self.wanted}
         totals = fast.totals.add({name: found.pop(name) for name in fast.totals.value})
@@ -168,12 +185,28 @@ class ScorePass(Recursion):
 
     def gauge(self, slow: Curvature) -> tuple[Array, Array]:
         """`N` and the sensitivity, whose columns have the scale of the root's."""
-        values, scale = gauge_covariance(slow.root)
+        values, scale = gauge_covariance(gram(slow.root))
         if slow.sensitivity is None:
             return values, scale
         norms = lax.sqrt(total(slow.root * slow.root))
         beside = jnp.maximum(lax.abs(slow.sensitivity), norms[None])
-        return jnp.concatenate([values, slow.sensitivity]), jnp.concatenate([scale, beside])
+        found = jnp.concatenate([values, slow.sensitivity]), jnp.concatenate([scale, beside])
+        if slow.spread is None:
+            return found
+        values, scale = (
+            jnp.concatenate([jnp.pad(a, ((0, 0), (0, len(b) - a.shape[1]))), b])
+            for a, b in zip(found, SmoothPass().gauge(slow.spread), strict=True)
+        )
+        return values, scale
+
+
+def past_the_end(system: System, summed: Gradients, with_states: bool) -> Carry:
+    """The backward carry where there are no later data, with room for the `summed` gradients."""
+    n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
+    sensitivity = jnp.zeros((n + q, n), dtype) if with_states else None
+    sources = jnp.zeros(n + q, dtype) if with_states else None
+    slope = Slope(jnp.zeros(n, dtype), sources, RunningSum.zeros_like(summed))
+    return Carry(Curvature(jnp.zeros((n, n), dtype), sensitivity), slope)
 
 
 def _align(gradient: Array, name: str, quantity: PerStep) -> PerStep:
@@ -191,17 +224,8 @@ def score(
     forward, first, steps = set_up_filter(system, series, "links" if with_states else "gains")
     constants = split_by_time(system, series)[0]
     backward = ScorePass(constants, tuple(name for name in wanted if name not in ("m0", "P0")))
-
-    n, q, dtype = len(system.m0), len(system.diffuse), system.m0.dtype
-    sensitivity = jnp.zeros((n + q, n), dtype) if with_states else None
     summed = {name: constants[name] for name in wanted if name in constants}
-    slope = Slope(
-        jnp.zeros(n, dtype),
-        jnp.zeros(n + q, dtype) if with_states else None,
-        RunningSum.zeros_like(summed),
-    )
-    last = Carry(Curvature(jnp.zeros((n, n), dtype), sensitivity), slope)
-    trip = run(forward, first, backward, last, steps)
+    trip = run(forward, first, backward, past_the_end(system, summed, with_states), steps)
 
     curvature, slope = trip.backward
     found = {"m0": slope.r, **slope.totals.value}

@@ -45,9 +45,8 @@ def step_back(
     return lax.broadcast(dot(innovations, shift), leading) + dot(filtered_sources, turn), state
 
 
-def gauge_covariance(rows: Float[Array, "k n"]) -> tuple[Array, Array]:
-    """The covariance with this root, and the scale of each entry."""
-    cov = gram(rows)
+def gauge_covariance(cov: Float[Array, "n n"]) -> tuple[Array, Array]:
+    """A covariance, and the scale of each entry."""
     sd = lax.sqrt(diagonal(cov))
     return cov, outer(sd, sd)
 
@@ -83,7 +82,7 @@ class SmoothPass(Recursion):
 
     def gauge(self, slow: Spread) -> tuple[Array, Array]:
         """The sources' covariance."""
-        return gauge_covariance(slow.root)
+        return gauge_covariance(gram(slow.root))
 
 
 class SamplePass(Recursion):

@@ -1,0 +1,118 @@
+"""The Kalman filter in covariances, and the checks by which it vouches for itself.
+
+Rounding moves an entry of a covariance by about epsilon times its two standard deviations.
+That is a small change in every direction if the correlations are far from singular, and stays
+small if no variance then shrinks by much.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from dynax.inference.gaussian.covariance_form import symmetric
+from dynax.inference.gaussian.filtering import (
+    FilterPass,
+    Keep,
+    Progress,
+    Quantities,
+    StepPlan,
+    transition,
+)
+from dynax.inference.gaussian.smoothing import gauge_covariance
+from dynax.inference.gaussian.spread import Gain
+from dynax.numerics.algebra import as_matrix, diagonal, dot, epsilon, gram, total
+from dynax.numerics.cholesky import cholesky
+from dynax.numerics.recursion import Recursion
+
+_CHECK_EVERY = 16
+"""The steps between checks of the correlations, which take a factorisation."""
+
+
+def most_cancellation(x: Array) -> float:
+    """The factor by which a sum may be smaller than its terms: a quarter of the digits."""
+    return epsilon(x) ** (-1 / 4)
+
+
+def is_well_conditioned(cov: Float[Array, "n n"]) -> Bool[Array, ""]:
+    """Whether no combination of the variables has a far smaller variance than its terms."""
+    root = cholesky(cov - jnp.diag(diagonal(cov)) / most_cancellation(cov))[0]
+    return root[-1, -1] > 0
+
+
+class Prediction(NamedTuple):
+    """A predicted covariance, and whether every step so far has passed its checks."""
+
+    cov: Float[Array, "n n"]
+    sound: Bool[Array, ""]
+    unchecked_steps: Int[Array, ""]
+    peak: Float[Array, " n"]
+    """The largest variances in those steps."""
+
+    @classmethod
+    def of(cls, cov: Float[Array, "n n"]) -> "Prediction":
+        """The first, from a covariance that is well conditioned."""
+        return cls(cov, jnp.bool_(True), jnp.int32(0), diagonal(cov))
+
+    def then(self, cov: Float[Array, "n n"], sound: Bool[Array, ""]) -> "Prediction":
+        """The next, from a step that found itself `sound` or not."""
+        due = self.unchecked_steps == _CHECK_EVERY - 1
+        sound &= self.sound & lax.cond(due, is_well_conditioned, lambda _: jnp.bool_(True), cov)
+        peak = jnp.maximum(diagonal(cov), jnp.where(due, 0, self.peak))
+        return Prediction(cov, sound, jnp.where(due, 0, self.unchecked_steps + 1), peak)
+
+
+class CovarianceFilter(Recursion):
+    """`FilterPass`, with all sensors at once: a gain's `sensors` read the predicted mean."""
+
+    constants: Quantities
+    keep: Keep = eqx.field(static=True)
+
+    @classmethod
+    def like(cls, careful: FilterPass) -> "CovarianceFilter":
+        """The filter that leaves what `careful` does, with covariances in place of links."""
+        constants = careful.constants
+        return cls(
+            constants | {"Q": gram(constants["Q"])} if "Q" in constants else constants, careful.keep
+        )
+
+    def plan(self, slow: Prediction, inputs: Quantities, earlier: None) -> tuple[Any, StepPlan]:
+        """Update the covariance, and predict it at the next step."""
+        now, most = self.constants | inputs, most_cancellation(slow.cov)
+        present, (F, Q, _) = now["present"], transition(now)
+        H, unit = jnp.where(present[:, None], now["H"], 0), jnp.eye(len(present), dtype=F.dtype)
+        R = jnp.where(present[:, None] & present[None], as_matrix(now["R"]), unit)
+        cross = dot(H, slow.cov)
+        root, unmix = cholesky(dot(cross, H.T) + R, unit)
+        gains = dot(unmix, cross)
+        filtered = slow.cov - gram(gains)
+        predicted = symmetric(dot(dot(F, filtered), F.T) + as_matrix(Q))
+
+        logs = jnp.where(present, lax.log(diagonal(root)) + math.log(2 * math.pi) / 2, 0)
+        gain = Gain(unmix, dot(unmix, H), gains, jnp.ones_like(logs), None, -total(logs))
+        sound = jnp.all(dot(unmix * unmix, dot(H * H, slow.peak) + diagonal(R)) < most)
+        sound &= jnp.all(slow.peak < most * diagonal(filtered))
+        sound &= jnp.all(dot(slow.peak, (F * F).T) < most * diagonal(predicted))
+        cov = symmetric(filtered) if self.keep in ("moments", "links") else None
+        return slow.then(predicted, sound), StepPlan(gain, cov)
+
+    def apply(
+        self, plan: StepPlan, fast: Progress, inputs: Quantities, earlier: None
+    ) -> tuple[Progress, Any]:
+        """Update the mean, and predict it at the next step."""
+        now, gain = self.constants | inputs, plan.gain
+        assert gain.unmix is not None
+        innovations = dot(gain.unmix, now["y"]) - dot(gain.sensors, fast.mean)
+        mean = fast.mean + dot(innovations, gain.gains)
+        term = gain.log_normaliser - 0.5 * dot(innovations, innovations)
+        progress = Progress(transition(now).mean(mean), fast.tally.add(term))
+        if self.keep == "nothing":
+            return progress, None
+        return progress, (mean, plan.cov if self.keep == "moments" else innovations)
+
+    def gauge(self, slow: Prediction) -> tuple[Array, Array]:
+        """The covariance."""
+        return gauge_covariance(slow.cov)
