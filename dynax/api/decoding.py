@@ -6,7 +6,7 @@ from jax.sharding import Mesh
 
 from dynax.api import tasks
 from dynax.api.batching import as_series
-from dynax.api.verbs import run_task
+from dynax.api.running import run_task
 from dynax.core.arrays import is_pandas
 from dynax.core.data import Data
 from dynax.core.frames.labels import Labels, on_states

@@ -12,7 +12,7 @@ from dynax.api import objectives, tasks
 from dynax.api.amortising import as_amortised_fit, for_training
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
 from dynax.api.fit_options import check_batch_size, check_options, with_method
-from dynax.api.fitted_ages import checking_ages
+from dynax.api.fitted_ages import checking_ages, checking_ages_of_each
 from dynax.api.plans import Plan
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
@@ -145,6 +145,7 @@ def fit(
     return _with_errors(found, options)
 
 
+@checking_ages_of_each
 def fit_each(
     model: StateSpaceModel,
     ys: Any,

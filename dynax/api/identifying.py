@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from dynax.api.batching import as_series
+from dynax.api.starting import each_series
 from dynax.core.arrays import is_traced
 from dynax.core.checks import check_count, check_observations
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.parameters import covariance, free
-from dynax.core.sequences import Sequences, on_host
 from dynax.learning.subspace import Table, identify_matrices
 from dynax.models.linear_gaussian import LinearGaussian
 
@@ -69,9 +69,7 @@ def identify(y: Any, *, states: int, inputs: Any = None, diagonal: bool = False)
     states, data = check_count(states, "states"), as_series(y, inputs, None)
     if is_traced(data):
         raise InputError("identify runs in NumPy, so it cannot be traced.")
-    data = on_host(data)
-    each = map(data.data, range(len(data))) if isinstance(data, Sequences) else [data]
-    (ys, y_mean, y_sd), (us, u_mean, u_sd) = standardised_series(each)
+    (ys, y_mean, y_sd), (us, u_mean, u_sd) = standardised_series(each_series(data))
     found = identify_matrices(ys, us, states)
 
     B, D = found.B / u_sd, y_sd[:, None] * found.D / u_sd

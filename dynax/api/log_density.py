@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from dynax.api import objectives, tasks
 from dynax.api.batching import Batching, as_series
-from dynax.api.starting import started
-from dynax.api.verbs import log_likelihood
+from dynax.api.running import run_once
+from dynax.api.starting import precision_of, started
 from dynax.core.arrays import AnyArray, as_array, is_traced
 from dynax.core.data import Data
 from dynax.core.errors import InputError
@@ -23,8 +23,6 @@ from dynax.learning.objective import Problem
 from dynax.learning.ownership import own_copy
 from dynax.learning.positions import position_of, raw_at, with_log_prior
 from dynax.models.base import StateSpaceModel
-from dynax.models.discrete.base import with_fields
-from dynax.models.discrete.hsmm import HSMM
 
 
 def _evaluate(problem: Problem, like: Array, position: Float[Array, " p"]) -> Float[Array, ""]:
@@ -86,14 +84,12 @@ def log_density(
         nuts = blackjax.window_adaptation(blackjax.nuts, target)
         (state, tuning), _ = nuts.run(key, target.position)
     """
-    if not isinstance(model, StateSpaceModel):
-        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    tasks.check_is_model(model)
     tasks.check_likelihood(inference)
     data = as_series(y, inputs, None, model=model)
     if is_traced((model, data)):
         raise InputError("Call log_density outside jit, vmap and grad. They work on its result.")
-    model = started(model, data)
-    precision = Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
+    model, precision = started(model, data), precision_of(data)
     with precision.scope():
         if isinstance(data, Data):
             objective = objectives.for_one_series(model, inference, data, 1)
@@ -104,9 +100,7 @@ def log_density(
     target = LogDensity(position_of(problem.model).astype(precision.dtype), problem, precision)
     if not math.isfinite(target(target.position)):
         # This raises the reason, unless that lies with a prior or the data are impossible.
-        if isinstance(model, HSMM):  # A density cannot try more ages, as that call would.
-            model = with_fields(model, max_dwell=model.ages)
-        found = log_likelihood(model, y, inputs=inputs, method=inference)
+        found = run_once(tasks.log_likelihood, inference, model, data, None)[1]
         raise InputError(
             f"The model's values have no density, so no chain can start there. Their "
             f"log-likelihood is {found:.6g}; if that is finite, a prior rules them out."

@@ -13,7 +13,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from dynax.api import tasks
 from dynax.api.batching import Batching, as_series
-from dynax.api.verbs import log_likelihood
+from dynax.api.running import run_once
+from dynax.api.starting import check_prior_densities
 from dynax.core.arrays import is_traced
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data
@@ -113,13 +114,9 @@ def _check_method(method: Any, inference: Any) -> None:
 def _explain_start(
     target: _Target, data: Data | Sequences, method: ParticleGibbs | None, key: PRNGKeyArray
 ) -> NoReturn:
-    model, precision = target.model, target.precision
-    for name, parameter in priors(model).items():
-        if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
-            raise InputError(f"{name} starts at a value to which its prior gives no density.")
-    y, inputs = data[:2] if isinstance(data, Data) else (data, None)
+    check_prior_densities(target.model, target.precision)
     inference = target.inference if method is None else ParticleFilter(method.particles)
-    found = log_likelihood(model, y, inputs=inputs, method=inference, key=key)
+    found = run_once(tasks.log_likelihood, with_key(inference, key), target.model, data, None)[1]
     if method is not None and math.isfinite(found):
         raise InputError(
             "ParticleGibbs needs the density of a path, but initial or transition has none: some "
@@ -179,8 +176,7 @@ def mcmc(
     counts = {"warmup": warmup, "num_samples": num_samples, "thin": thin, "chains": chains}
     *schedule, chains = (check_count(count, name) for name, count in counts.items())
     _check_method(method, inference)
-    if not isinstance(model, StateSpaceModel):
-        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    tasks.check_is_model(model)
     if not isinstance(mesh, Mesh | None):
         raise InputError(f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}.")
     data = as_series(y, inputs, None, model=model)

@@ -1,16 +1,32 @@
-"""Letting a model look at the data before a fit, to choose the starts that nobody gave."""
+"""Where a fit or a chain starts: at values chosen from the data, if nobody gave any."""
+
+import math
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from dynax.core.data import Data
+from dynax.core.errors import InputError
+from dynax.core.precision import Precision
 from dynax.core.sequences import Sequences, on_host
-from dynax.learning.layout import vector_of
+from dynax.learning.layout import priors, vector_of
 from dynax.learning.restarts import generator
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.parametric import Parametric
+
+
+def precision_of(data: Data | Sequences) -> Precision:
+    """That of the observations."""
+    return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
+
+
+def check_prior_densities(model: StateSpaceModel, precision: Precision) -> None:
+    """Refuse a start that a prior rules out."""
+    for name, parameter in priors(model).items():
+        if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
+            raise InputError(f"{name} starts at a value to which its prior gives no density.")
 
 
 def each_series(data: Data | Sequences) -> list[Data]:

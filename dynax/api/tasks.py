@@ -15,30 +15,29 @@ from dynax.inference import simulation
 from dynax.inference.advice import methods_for, mismatch
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.discrete.simulation import simulate as simulate_regimes
-from dynax.inference.ensemble.enkf import EnKF
 from dynax.inference.evidence import IMPOSSIBLE, Evidence
 from dynax.inference.gaussian.kalman import Kalman
-from dynax.inference.gaussian.nonlinear.filters import Linearising
-from dynax.inference.gaussian.nonlinear.iterated import IteratedSmoother
 from dynax.inference.method import Method
 from dynax.inference.resumed import ResumedPasses
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.models.discrete.base import DiscreteModel
-from dynax.models.discrete.factorial import FactorialHMM
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.switching.base import SwitchingModel
 
 Outcome = tuple[Any, Evidence | None]
 """What `task(method, model, data, key, *options)` returns."""
 
-_GAUSSIAN = Linearising | IteratedSmoother | EnKF
+
+def check_is_model(model: Any) -> None:
+    """Refuse anything else."""
+    if not isinstance(model, StateSpaceModel):
+        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
 
 
 def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:
     """The model as methods take it, checked to cover `length` steps."""
-    if not isinstance(model, StateSpaceModel):
-        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+    check_is_model(model)
     model = paramax.unwrap(model)
     if length is not None:
         check_length(model, length)
@@ -61,8 +60,8 @@ def choose(
         )
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
-    if isinstance(method, _GAUSSIAN) and isinstance(model, DiscreteModel | SwitchingModel):
-        raise mismatch(type(method).__name__, "a model whose states are all continuous", model)
+    if method.continuous_only and isinstance(model, DiscreteModel | SwitchingModel):
+        raise mismatch(method.name, "a model whose states are all continuous", model)
     return method, model
 
 
@@ -88,8 +87,9 @@ def evidence(method: Method | None, model: StateSpaceModel, data: Data) -> Evide
 
 def log_likelihood(method: Method | None, model: StateSpaceModel, data: Data, _: None) -> Outcome:
     """Nothing but the evidence."""
-    found = evidence(method, model, data)
-    if isinstance(choose(method, model, None)[0], ForwardBackward):
+    method, model = choose(method, model, len(data.y))
+    found = method.evidence(model, data)
+    if method.finds_impossible:
         impossible = jnp.isneginf(found.log_likelihood)
         found = found._replace(sound_steps=jnp.where(impossible, IMPOSSIBLE, found.sound_steps))
     return None, found
@@ -144,7 +144,6 @@ def simulate(_: None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, sta
     """States and observations, as many and of the same type as the rows of `data.y`."""
     steps, dtype = len(data.y), np.dtype(data.y.dtype)
     model = unwrapped(model, steps)
-    # A factorial model draws chain by chain, and may have too many joint states to list.
-    if isinstance(model, DiscreteModel) and not isinstance(model, FactorialHMM):
+    if isinstance(model, DiscreteModel) and not model.draws_regimes:
         return simulate_regimes(model, data, start, key), None
     return simulation.simulate(model, steps, data.inputs, start, key, dtype), None

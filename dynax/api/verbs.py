@@ -17,9 +17,9 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray, PyTree
 
 from dynax.api import tasks
-from dynax.api.ages import with_enough_ages
-from dynax.api.batching import Batching, Task, as_series, run_many
+from dynax.api.batching import as_series
 from dynax.api.labelling import check_input_spacing, labelled_forecast
+from dynax.api.running import run_task
 from dynax.core.arrays import AnyArray, is_pandas, is_traced
 from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data, as_input_tree
@@ -29,36 +29,11 @@ from dynax.core.many_results import Posteriors, by_series, in_order
 from dynax.core.precision import Precision
 from dynax.core.results import Forecast
 from dynax.core.sequences import Sequences
-from dynax.inference.failures import check_lags, explain_failure, explain_nan, has_nan
+from dynax.inference.failures import check_lags, explain_nan, has_nan
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
 from dynax.models.parametric import named_inputs
-
-
-def run_task(
-    task: Task,
-    method: Method | None,
-    model: StateSpaceModel,
-    data: Data | Sequences,
-    mesh: Mesh | None,
-    *options: Any,
-    key: PRNGKeyArray | None = None,
-    ahead: int = 0,
-) -> tuple[Any, AnyArray]:
-    """The task's result, by group if there are many series, and the log-likelihood."""
-
-    def attempt(model: StateSpaceModel) -> tuple[Any, AnyArray]:
-        if isinstance(data, Sequences):
-            batching = Batching.of(model, data, mesh, ahead)
-            return run_many(task, batching, method, model, data, data.groups, key, *options)
-        result, found = Precision.of(data.y).run(task, method, model, data, key, *options)
-        if found is None:
-            return result, None
-        explain_failure(model, data, found)
-        return result, found.log_likelihood
-
-    return with_enough_ages(attempt, model, data, ahead)
 
 
 def _refuse_nan(

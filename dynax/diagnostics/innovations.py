@@ -6,8 +6,9 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from dynax.api import tasks, verbs
+from dynax.api import tasks
 from dynax.api.batching import as_series
+from dynax.api.running import run_task
 from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
 from dynax.core.frames.labels import Labels, on_sensors
@@ -52,7 +53,7 @@ def each_series(
 ) -> list[Innovations]:
     """The innovations of one series or of many, with `cov` only if `covariances`."""
     data = as_series(y, inputs, None, model=model)
-    found = verbs.run_task(_task, method, model, data, None, covariances)[0]
+    found = run_task(_task, method, model, data, None, covariances)[0]
     if not isinstance(data, Sequences):
         return [_labelled(found, Labels.of(y, inputs))]
     groups, places = indexable(found), data.places.table.tolist()

@@ -4,8 +4,9 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from dynax.api import tasks, verbs
+from dynax.api import tasks
 from dynax.api.batching import as_series
+from dynax.api.running import run_task
 from dynax.core.checks import check_key
 from dynax.core.data import Data
 from dynax.core.errors import InputError
@@ -54,7 +55,7 @@ def pseudo_residuals(
     if kind not in ("forecast", "ordinary"):
         raise InputError(f'kind must be "forecast" or "ordinary", not {kind!r}.')
     data, key = as_series(y, inputs, None, model=model), key if key is None else check_key(key)
-    found = verbs.run_task(_task, None, model, data, None, kind == "ordinary", key=key)[0]
+    found = run_task(_task, None, model, data, None, kind == "ordinary", key=key)[0]
     if not isinstance(data, Sequences):
         return on_sensors(found, Labels.of(y, inputs))
     labels = data.labels or [None] * len(data)

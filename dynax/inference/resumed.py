@@ -49,6 +49,11 @@ class Resumed(Method):
     method: Method
     state: Any
 
+    @property
+    def finds_impossible(self) -> bool:
+        """That of `method`."""
+        return self.method.finds_impossible
+
     def init(self, model: StateSpaceModel) -> Any:
         """There is no first step: the next thing to do with `state` is to `predict`."""
         raise self._lacks("init")

@@ -34,6 +34,10 @@ class StateSpaceModel(eqx.Module):
         """The model with its parameters unwrapped, and each `per_step` entry at `step`."""
         return at_step(paramax.unwrap(self), step)
 
+    def as_reported(self, x: PyTree) -> PyTree:
+        """What results show of a state `x` that `initial` or `transition` drew."""
+        return x
+
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Raise an `InputError` for a concrete value that no method could use.
 

@@ -66,6 +66,11 @@ class ForwardBackward(CheckedMethod):
         if not isinstance(self.parallel, bool):
             raise InputError(f"parallel must be True or False, not {self.parallel!r}.")
 
+    @property
+    def finds_impossible(self) -> bool:
+        """True, as nothing is lost to underflow."""
+        return True
+
     def _init(self, model: StateSpaceModel, like: Array) -> Odds:
         model, u = _at(model, jnp.int32(0), None, like)
         model.check_stepwise()

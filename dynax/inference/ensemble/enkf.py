@@ -38,6 +38,8 @@ class EnKF(CheckedMethod, Randomised):
     than states, give a `Localisation`; results then hold variances, not covariances.
     """
 
+    continuous_only = True
+
     members: int = eqx.field(static=True)
     inflation: Any
     localisation: Localisation | None

@@ -1,6 +1,7 @@
 """The particle filter, as a method."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import equinox as eqx
@@ -108,8 +109,9 @@ class ParticleFilter(ParticleSteps):
         """The first particles, in the precision of the data."""
         return super().first_state(cast(model, data.y.dtype), data)
 
-    def _summary(self, cloud: Particles) -> tuple:
+    def _summary(self, model: StateSpaceModel, cloud: Particles) -> tuple:
         """One step of a `ParticlePosterior`."""
+        cloud = cloud.replace(values=jax.vmap(lambda x: model.as_reported(x))(cloud.values))
         kept = (cloud.values, cloud.weights) if self.keep_particles else (None, None)
         return SampleMoments.of(cloud.points(), cloud.weights, self.quantiles), cloud.ess, *kept
 
@@ -125,8 +127,8 @@ class ParticleFilter(ParticleSteps):
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[ParticlePosterior, Evidence]:
         """Each state given the observations up to its step."""
-        first = self.first_state(model, data)
-        return self._posterior(*passes.run(self._advance(self._summary), model, data, first)[1:])
+        first, advance = self.first_state(model, data), self._advance(partial(self._summary, model))
+        return self._posterior(*passes.run(advance, model, data, first)[1:])
 
     def predict_next(self, model: StateSpaceModel, data: Data) -> tuple[Particles, Evidence]:
         """The particles one step past the data, whose inputs reach that far."""
@@ -146,7 +148,7 @@ class ParticleFilter(ParticleSteps):
             seen, drawn = self._sensed(now, cloud)
             quantiles = SampleMoments.of(drawn, cloud.weights, levels).quantiles
             ahead = ParticleForecast(
-                seen.mean, seen.cov, self._summary(cloud)[0], quantiles, levels
+                seen.mean, seen.cov, self._summary(model, cloud)[0], quantiles, levels
             )
             return self._predicted(then, cloud), ahead
 
@@ -175,10 +177,12 @@ class ParticleFilter(ParticleSteps):
 
         return jax.tree.map(spoilt, jax.vmap(select)(history.values, chosen)), chosen, found
 
-    def _summary_of_line(self, cloud: Particles, values: PyTree, places: Array) -> tuple:
+    def _summary_of_line(
+        self, model: Any, cloud: Particles, values: PyTree, places: Array
+    ) -> tuple:
         """The summary of earlier `values` under the weights of `cloud`."""
         ess = distinct_size(places, cloud.weights, self.particles)
-        return self._summary(cloud.replace(values=values, ess=ess))
+        return self._summary(model, cloud.replace(values=values, ess=ess))
 
     def _lagged(self, model: StateSpaceModel, data: Data, first: Particles, lag: int) -> tuple:
         """Each state given the observations up to `lag` steps later."""
@@ -187,12 +191,12 @@ class ParticleFilter(ParticleSteps):
         def advance(carry: tuple, *given: Any) -> tuple:
             predicted, log_density, (ess, cloud) = filtering(carry[0], *given)
             trail = carry[2].extended(cloud.values, cloud.ancestors)
-            oldest = self._summary_of_line(cloud, *jax.tree.map(lambda x: x[:, 0], trail))
+            oldest = self._summary_of_line(model, cloud, *jax.tree.map(lambda x: x[:, 0], trail))
             return (predicted, cloud, trail), log_density, (ess, oldest)
 
         carry = first, first, Trail.blank(first.values, lag)
         (_, last, trail), early, found = passes.run(advance, model, data, carry)
-        late = jax.vmap(lambda line: self._summary_of_line(last, *line), 1)(trail)
+        late = jax.vmap(lambda line: self._summary_of_line(model, last, *line), 1)(trail)
         due, steps = indices(len(data.y)) + lag, len(data.y)
         rows = jnp.where(due < data.end, due, steps + jnp.minimum(due - data.end + 1, lag))
         return jax.tree.map(lambda *both: jnp.concatenate(both)[rows], early, late), found
@@ -206,7 +210,7 @@ class ParticleFilter(ParticleSteps):
             return self._posterior(*self._lagged(model, data, state, lag))
         paths, chosen, found = self._paths(model, data, state, None)
         even = Particles.even(state.values, state.step, data.y.dtype, state.angles)
-        summaries = lax.map(lambda row: self._summary_of_line(even, *row), (paths, chosen))
+        summaries = lax.map(lambda row: self._summary_of_line(model, even, *row), (paths, chosen))
         return self._posterior(summaries, found)
 
     def sample_posterior(
@@ -219,5 +223,5 @@ class ParticleFilter(ParticleSteps):
             )
         keyed = with_key(self, key)
         paths, _, found = keyed._paths(model, data, keyed.first_state(model, data), count)
-        paths = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), paths)
+        paths = jax.vmap(jax.vmap(lambda x: model.as_reported(x)), out_axes=1)(paths)
         return paths.reshape(count, len(data.y), -1) if eqx.is_array(paths) else paths, found

@@ -43,6 +43,7 @@ class Amortised(Method, Randomised):
         key: The source of its draws, unless the verb is given one.
     """
 
+    continuous_only = True
     is_bound: ClassVar[bool] = True
     resamples: ClassVar[bool] = True
     """Asks a fit for fresh draws at every step."""

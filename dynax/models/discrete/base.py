@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,9 @@ class DiscreteModel(StateSpaceModel):
     are called on an unwrapped model with that step's `per_step` entries.
     """
 
+    draws_regimes: ClassVar[bool] = False
+    """Whether `initial` and `transition` draw what `regime` returns, and not expanded states."""
+
     @property
     @abc.abstractmethod
     def size(self) -> int:
@@ -92,6 +96,10 @@ class DiscreteModel(StateSpaceModel):
         """Whether the expanded states stop short, so that some paths have the wrong weight."""
         return False
 
+    def truncations(self, steps: int) -> Iterator[Self]:
+        """Copies with ever more expanded states, for a verb to try on a series of so many steps."""
+        return iter(())
+
     def check_stepwise(self) -> None:
         """Refuse to go one step at a time, if the expanded states stop short."""
         if self.is_truncated:
@@ -113,6 +121,10 @@ class DiscreteModel(StateSpaceModel):
     def regime(self, state: Int[Array, ""]) -> Int[Array, "..."]:
         """The entry of a path that users see, from an expanded state."""
         return state
+
+    def as_reported(self, x: Int[Array, "..."]) -> Int[Array, "..."]:
+        """The regime."""
+        return x if self.draws_regimes else self.regime(x)
 
     def regime_pairs(self, counts: Any) -> Float[Array, "... K K"]:
         """The table of one step's regimes, from the expected use of each leaf of its `moves`."""

@@ -1,6 +1,6 @@
 """The factorial hidden Markov model (Ghahramani and Jordan 1997)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -94,6 +94,8 @@ class FactorialHMM(DiscreteModel):
     transition_matrix: Any
     means: Any
     cov: Any
+
+    draws_regimes: ClassVar[bool] = True  # There may be too many joint states to list.
 
     def __init__(self, *, initial_probs: Any, transition_matrix: Any, means: Any, cov: Any) -> None:
         self.initial_probs = as_initial_probs(initial_probs)

@@ -1,6 +1,7 @@
 """The hidden semi-Markov model."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -143,6 +144,15 @@ class HSMM(DiscreteModel):
     def is_truncated(self) -> bool:
         """Whether visits can outlast the ages, and the model does not call their tail geometric."""
         return not self.geometric_tail and (self._longest is None or self._longest > self.ages)
+
+    def truncations(self, steps: int) -> Iterator[Self]:
+        """Those with a `max_dwell`, if it was left out. Each compiles apart, so there are few."""
+        if self.max_dwell is None:
+            ages = 64
+            while ages <= steps or self.is_stationary:
+                yield with_fields(self, max_dwell=ages)
+                ages *= 4
+            yield with_fields(self, max_dwell=steps + 1)
 
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse invalid parameters, and a regime that follows itself."""

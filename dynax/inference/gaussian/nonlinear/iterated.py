@@ -108,6 +108,8 @@ class IteratedSmoother(Method):
     `max_iterations`.
     """
 
+    continuous_only = True
+
     method: Linearising
     start: Any
     parallel: bool = eqx.field(static=True)
