@@ -4,15 +4,19 @@ It is several times faster than the reflections in `roots`, and loses as many di
 variables explain of one another. So its callers check `exceeds`, and have another way.
 """
 
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from dynax.numerics.algebra import SMALL, diagonal, dot, epsilon, indices, outer, put, sweep, take
-from dynax.numerics.dispatch import fused
+from dynax.numerics.dispatch import by_platform
+from dynax.numerics.fusion import call_as_kernel
 
-_BY_ENTRY, _BY_ROW = 4, 32
+_BY_ENTRY, _BY_ROW = 4, 48
 """The most variables for which each way beats the next."""
 
 Table = Float[Array, "k v"]
@@ -43,7 +47,30 @@ def _by_row(table: Table) -> Table:
     return sweep(next_row, jnp.zeros_like(table), (indices(len(table)), table))[0]
 
 
-_by_row_in_one_kernel = fused(_by_row)
+def _by_library(table: Table) -> Table:
+    k = len(table)
+    lower = lax.linalg.cholesky(table[:, :k], symmetrize_input=False)
+    return jnp.concatenate([lower.T, solve_triangular(lower, table[:, k:], lower=True)], axis=1)
+
+
+_medium = by_platform(_by_library, on_cpu=lambda table: call_as_kernel(_by_row, (table,)))
+
+
+@jax.custom_jvp
+def _eliminated(table: Table) -> Table:
+    k = len(table)
+    ways = (_BY_ENTRY, _by_entry), (SMALL, _by_row), (_BY_ROW, _medium), (k, _by_library)
+    return next(way for most, way in ways if k <= most)(table)
+
+
+@_eliminated.defjvp
+def _eliminated_jvp(primals: Sequence[Table], tangents: Sequence[Table]) -> tuple[Table, Table]:
+    """A few products, where the elimination's own derivative is long to compile and to run."""
+    (k, v), identity = primals[0].shape, jnp.eye(len(primals[0]), dtype=primals[0].dtype)
+    done, whitening = jnp.split(_eliminated(jnp.concatenate([primals[0], identity], 1)), [v], 1)
+    moved = dot(whitening, tangents[0])
+    lower = (jnp.tril(jnp.ones_like(identity)) - identity / 2) * dot(moved[:, :k], whitening.T)
+    return done, moved - dot(lower, done)
 
 
 def cholesky(
@@ -51,11 +78,7 @@ def cholesky(
 ) -> tuple[Array, Array]:
     """The upper-triangular `root` of `cov`, and `inv(root.T) @ beside`."""
     k, beside = len(cov), cov[:, :0] if beside is None else beside
-    if k > _BY_ROW:
-        lower = lax.linalg.cholesky(cov, symmetrize_input=False)
-        return lower.T, solve_triangular(lower, beside, lower=True)
-    eliminate = _by_entry if k <= _BY_ENTRY else _by_row if k <= SMALL else _by_row_in_one_kernel
-    done = eliminate(jnp.concatenate([cov, beside], axis=1))
+    done = _eliminated(jnp.concatenate([cov, beside], axis=1))
     return done[:, :k], done[:, k:]
 
 
