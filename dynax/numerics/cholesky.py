@@ -50,6 +50,8 @@ def _by_row(table: Table) -> Table:
 def _by_library(table: Table) -> Table:
     k = len(table)
     lower = lax.linalg.cholesky(table[:, :k], symmetrize_input=False)
+    if table.shape[1] == k:
+        return lower.T
     return jnp.concatenate([lower.T, solve_triangular(lower, table[:, k:], lower=True)], axis=1)
 
 
@@ -77,8 +79,8 @@ def cholesky(
     cov: Float[Array, "k k"], beside: Float[Array, "k v"] | None = None
 ) -> tuple[Array, Array]:
     """The upper-triangular `root` of `cov`, and `inv(root.T) @ beside`."""
-    k, beside = len(cov), cov[:, :0] if beside is None else beside
-    done = _eliminated(jnp.concatenate([cov, beside], axis=1))
+    k = len(cov)
+    done = _eliminated(cov if beside is None else jnp.concatenate([cov, beside], axis=1))
     return done[:, :k], done[:, k:]
 
 
