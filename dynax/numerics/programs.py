@@ -50,16 +50,22 @@ def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
 
 def operations(part: Any) -> Iterator[JaxprEqn]:
-    """Every operation of a traced program, and of the programs inside it."""
+    """Every operation of a traced program, and of the programs inside it that the CPU runs."""
     for equation in getattr(part, "eqns", ()):
         yield equation
-        yield from operations(tuple(equation.params.values()))
+        params = equation.params
+        if ("cpu",) in (platforms := params.get("branches_platforms") or ()):
+            params = {"cpu": params["branches"][platforms.index(("cpu",))]}
+        yield from operations(tuple(params.values()))
     for inner in part if isinstance(part, tuple) else ():
         yield from operations(inner)
 
 
-def _without_small_products(equation: JaxprEqn, operands: list[Array]) -> list[Array]:
+def _for_a_loop(equation: JaxprEqn, operands: list[Array]) -> list[Array]:
     """`bind`, with a small matrix product as elementwise code."""
+    if equation.primitive.name in ("sin", "cos"):
+        # XLA takes these to be cheap, and would work them out again for every use.
+        return lax.optimization_barrier(bind(equation, operands))
     if equation.primitive.name != "dot_general":
         return bind(equation, operands)
     (contracted, batch), output = equation.params["dimension_numbers"], equation.outvars[0].aval
@@ -138,7 +144,7 @@ def streamlined(function: Callable[..., PyTree], *args: PyTree) -> Program:
 
     def rewritten(*args: PyTree) -> PyTree:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        leaves = evaluate(traced, jax.tree.leaves(args), _without_small_products)
+        leaves = evaluate(traced, jax.tree.leaves(args), _for_a_loop)
         return jax.tree.structure(shapes).unflatten(leaves)
 
     program = Program.of(rewritten, *args)
