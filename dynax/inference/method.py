@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -16,7 +16,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.looping import Advance, Setting, over_time, run_steps, sum_steps, with_next
 from dynax.inference.residuals import Residuals, standardise
 from dynax.models.base import StateSpaceModel
-from dynax.models.conditionals import declared_angles
+from dynax.models.conditionals import check_sensors, declared_angles
 from dynax.numerics.algebra import indices
 from dynax.numerics.scan import fused_scan
 
@@ -35,6 +35,28 @@ class Method(eqx.Module):
     The verbs call the passes below with an unwrapped model, under `jit`, and the passes
     select each step's `per_step` entries. A method may override them with faster equivalents.
     """
+
+    @property
+    def name(self) -> str:
+        """What errors call it."""
+        return type(self).__name__
+
+    def tries(self) -> tuple["Method", ...]:
+        """Methods of which the first to find a finite log-likelihood gives this one's answer.
+
+        A verb that is not being traced runs them in turn, and so compiles only what it needs.
+        """
+        return (self,)
+
+    is_bound: ClassVar[bool] = False
+    """Whether its evidence is only a lower bound on the log-likelihood."""
+    continuous_only: ClassVar[bool] = False
+    """Whether the verbs refuse it a model with regimes."""
+
+    @property
+    def finds_impossible(self) -> bool:
+        """Whether a log-likelihood of -inf is the exact answer, and not a breakdown."""
+        return False
 
     @abc.abstractmethod
     def init(self, model: StateSpaceModel) -> Any:
@@ -59,12 +81,11 @@ class Method(eqx.Module):
     ) -> Moments:
         """`y` less its prediction, NaN where `y` is, and the covariance of that difference."""
         seen = self.observe(model, state, u)
-        if y.shape != seen.mean.shape:
-            raise InputError(f"y has {len(y)} entries per step, but the model {len(seen.mean)}.")
+        check_sensors(model, seen.mean, y)
         return Moments(wrap(y - seen.mean, declared_angles(model)[1]), seen.cov)
 
     def _lacks(self, verb: str) -> InputError:
-        return InputError(f"{type(self).__name__} does not offer {verb}. Use another method=.")
+        return InputError(f"{self.name} does not offer {verb}. Use another method=.")
 
     def first_state(self, model: StateSpaceModel, data: Data) -> Any:
         """The prediction with which a pass over `data` begins."""

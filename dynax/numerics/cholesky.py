@@ -32,7 +32,7 @@ def _by_entry(table: Table) -> Table:
     for p, above in enumerate(rows):
         inverse = 1 / above[p]
         for i in range(p + 1, k):
-            rows[i][i:] = [rows[i][j] - above[i] * above[j] * inverse for j in range(i, v)]
+            rows[i][i:] = [rows[i][j] - above[i] * inverse * above[j] for j in range(i, v)]
     return jnp.array(rows) * lax.rsqrt(jnp.array([rows[p][p] for p in range(k)]))[:, None]
 
 

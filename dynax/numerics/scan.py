@@ -52,8 +52,13 @@ def plain_scan(step: Step, carry: PyTree, rows: PyTree) -> tuple[Any, Any]:
 _scan = with_derivatives_of(plain_scan, scan_values)
 
 
-def fused_scan(step: Step, carry: PyTree, rows: PyTree) -> tuple[Any, Any]:
+def fused_scan(
+    step: Step, carry: PyTree, rows: PyTree, *, reverse: bool = False
+) -> tuple[Any, Any]:
     """`lax.scan`. Its derivatives are those of the plain loop."""
+    if reverse:
+        last, outputs = fused_scan(step, carry, _flipped(rows))
+        return last, _flipped(outputs)
     return _scan(Program.of(step, carry, row_shapes(rows)), carry, rows)
 
 

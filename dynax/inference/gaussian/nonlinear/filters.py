@@ -1,6 +1,7 @@
 """The extended and unscented Kalman filters, and their Rauch-Tung-Striebel smoothers."""
 
 import abc
+import functools
 import math
 import numbers
 from typing import Any, Self
@@ -15,19 +16,28 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.results import Moments
 from dynax.core.system import Affine, Prior
+from dynax.inference.attempts import either
 from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.covariance_form import symmetric
 from dynax.inference.gaussian.derivatives import SEQUENTIAL
 from dynax.inference.gaussian.kalman import KalmanState
 from dynax.inference.gaussian.nonlinear import lines, rules, steps
 from dynax.inference.gaussian.nonlinear.linearised import Linearised
 from dynax.inference.gaussian.nonlinear.lines import Line
+from dynax.inference.gaussian.nonlinear.quick import Quick
+from dynax.inference.gaussian.nonlinear.rules import Rule
 from dynax.inference.looping import Setting, run_steps, sum_steps
+from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import Conditional, declared_angles, moments
-from dynax.numerics.algebra import dot
+from dynax.numerics.algebra import SMALL, dot
+from dynax.numerics.cholesky import is_surely_covariance
+
+_LONG = 2**17
+"""From this T n^3 on, a fit's many gradients may repay compiling them in both forms."""
 
 
 def _at(name: str, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> Conditional:
@@ -37,8 +47,16 @@ def _at(name: str, model: StateSpaceModel, state: KalmanState, u: PyTree | None)
     return Conditional(model, name, u)
 
 
+def _prior(model: StateSpaceModel, dtype: Any) -> Prior:
+    model = setting_at(model, jnp.int32(0), None, dtype).model
+    mean, cov = moments(model.initial(), "initial", dtype)
+    return Prior(wrap(mean, declared_angles(model)[0]), cov, ())
+
+
 class Linearising(CheckedMethod):
     """A Gaussian filter for any model whose distributions have moments."""
+
+    continuous_only = True
 
     iterations: eqx.AbstractVar[int]
 
@@ -46,17 +64,20 @@ class Linearising(CheckedMethod):
         check_count(self.iterations, "iterations")
 
     @abc.abstractmethod
+    def rule(self, n: int) -> Rule | None:
+        """The sigma points for `n` states, or None if lines are tangents."""
+
     def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
         """The line that stands in for `conditional`, near a belief with a triangular root.
 
         It is `redrawn` if that belief is a posterior, narrower than the one it will be applied to.
         """
+        if (rule := self.rule(len(about.mean))) is None:
+            return lines.tangent(conditional, about)
+        return lines.regression(rule, conditional, about, redrawn)
 
     def _init(self, model: StateSpaceModel, like: Array) -> KalmanState:
-        model = setting_at(model, jnp.int32(0), None, like.dtype).model
-        mean, cov = moments(model.initial(), "initial", like.dtype)
-        prior = Prior(wrap(mean, declared_angles(model)[0]), cov, ())
-        return KalmanState(belief.start(prior, steps.SLACK), jnp.int32(0))
+        return KalmanState(belief.start(_prior(model, like.dtype), steps.SLACK), jnp.int32(0))
 
     def _predict(self, model: StateSpaceModel, state: KalmanState, u: PyTree | None) -> KalmanState:
         state = KalmanState(state.belief, state.step + 1)
@@ -99,13 +120,43 @@ class Linearising(CheckedMethod):
 
         return run_steps(advance, model, data, start)[1:]
 
+    def _careful(self, verb: str, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
+        state = self.first_state(model, data)
+        if verb == "evidence":
+            return None, sum_steps(self._advance, model, data, state.belief)
+        if verb == "filter":
+            return self._run(model, data, state.belief, part=0)
+        return self.smooth_from(model, data, state)
+
+    def _quick(self, model: StateSpaceModel, data: Data, start: Moments) -> Quick | None:
+        """The passes in covariances, unless a matrix for all the sensors would cost too much."""
+        n, m = len(start.mean), data.y.shape[1]
+        if self.iterations > 1 or (self.rule(n) is None and m > SMALL + 4 * n):
+            return None
+        return Quick(self.rule(n), model, data, start)
+
+    def _pass(self, verb: str, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
+        start = self.first_state(model, data)
+        quick = self._quick(model, data, Moments(start.mean, start.cov))
+        careful = functools.partial(self._careful, verb, model, data)
+        is_long = len(data.y) * len(start.mean) ** 3 >= _LONG
+        return careful() if quick is None else either(getattr(quick, verb), careful, is_long)
+
+    def tries(self) -> tuple[Method, ...]:
+        """In covariances, and then in square roots."""
+        return tuple(_OneForm(self, self.iterations, quick) for quick in (True, False))
+
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The sum of the log-densities of the Gaussian predictions."""
-        return sum_steps(self._advance, model, data, self.first_state(model, data).belief)
+        return self._pass("evidence", model, data)[1]
 
     def filter(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
         """Each state given the observations up to its step."""
-        return self._run(model, data, self.first_state(model, data).belief, part=0)
+        return self._pass("filter", model, data)
+
+    def smooth(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence]:
+        """Each state given all the observations."""
+        return self._pass("smooth", model, data)
 
     def smooth_from(
         self, model: StateSpaceModel, data: Data, state: KalmanState
@@ -125,6 +176,27 @@ class Linearising(CheckedMethod):
         return linearised.sample(SEQUENTIAL, start, data, angles, key, count)[0], evidence
 
 
+class _OneForm(Linearising):
+    """`method` with only its `quick` passes, or only its careful ones."""
+
+    method: Linearising
+    iterations: int = eqx.field(static=True)
+    quick: bool = eqx.field(static=True)
+
+    @property
+    def name(self) -> str:
+        return self.method.name
+
+    def rule(self, n: int) -> Rule | None:
+        return self.method.rule(n)
+
+    def _pass(self, verb: str, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
+        mean, cov, _ = _prior(model, data.y.dtype)
+        start = Moments(mean, jnp.where(is_surely_covariance(cov), symmetric(cov), jnp.nan))
+        quick = self._quick(model, data, start) if self.quick else None
+        return self._careful(verb, model, data) if quick is None else getattr(quick, verb)()
+
+
 class EKF(Linearising):
     """The extended Kalman filter, with Jacobians by automatic differentiation.
 
@@ -134,9 +206,8 @@ class EKF(Linearising):
 
     iterations: int = eqx.field(default=1, static=True, kw_only=True)
 
-    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
-        """The tangent at the mean."""
-        return lines.tangent(conditional, about)
+    def rule(self, n: int) -> None:
+        """None: it takes the tangent at the mean."""
 
 
 class UKF(Linearising):
@@ -171,10 +242,9 @@ class UKF(Linearising):
         """The filter on `order ** n` points, exact for polynomials below degree `2 * order`."""
         return GaussHermite(order, iterations)
 
-    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
-        """The regression on the sigma points."""
-        rule = rules.unscented(len(about.mean), self.alpha, self.beta, self.kappa)
-        return lines.regression(rule, conditional, about, redrawn)
+    def rule(self, n: int) -> Rule:
+        """The scaled unscented transform."""
+        return rules.unscented(n, self.alpha, self.beta, self.kappa)
 
 
 class GaussHermite(Linearising):
@@ -187,7 +257,6 @@ class GaussHermite(Linearising):
         if check_count(self.order, "order") < 2:
             raise InputError("order must be at least 2: one point has no spread.")
 
-    def linearise(self, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
-        """The regression on the grid."""
-        rule = rules.gauss_hermite(len(about.mean), self.order)
-        return lines.regression(rule, conditional, about, redrawn)
+    def rule(self, n: int) -> Rule:
+        """The grid."""
+        return rules.gauss_hermite(n, self.order)

@@ -115,18 +115,20 @@ def _windings(conditional: Conditional, centre: Array, value: Array) -> Float[Ar
     return lax.stop_gradient(dot(nudges.T, jnp.round(wrap(moved, conditional.angles) / _NUDGE)))
 
 
-def regression(rule: Rule, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
-    """The least-squares line under a Gaussian whose root is triangular.
+def through_points(
+    rule: Rule,
+    conditional: Conditional,
+    centre: Float[Array, " n"],
+    root: Float[Array, "n n"],
+    slopes: Float[Array, "n m"] | None = None,
+) -> Line:
+    """The least-squares line through the sigma points, as a function of the root's sources.
 
-    A `redrawn` line will be applied to a wider Gaussian than this, so that even its slopes in
-    blind directions need their derivatives.
+    Differences that depart from those along `slopes` by rounding alone are taken as straight.
     """
-    blind, slopes = _blind(about), jacobian_if_any(conditional, about, held=not redrawn).T
-    centre, root = about.mean, _smooth_root(about.spread.root, about.finite, blind)
     points, weights = (jnp.asarray(x, centre.dtype) for x in rule[:2])
-    reach = float(rule.points[0, 0])
-    on_axes = np.array_equal(rule.points, reach * np.eye(len(root)))
-    outward = reach * root if on_axes else dot(points, root)
+    on_axes = np.array_equal(rule.points, rule.reach * np.eye(len(root)))
+    outward = rule.reach * root if on_axes else dot(points, root)
     steps = jnp.concatenate([outward, -outward])
     value, noise = conditional(centre)
     values, noises = jax.vmap(conditional)(centre[None] + steps)
@@ -140,16 +142,31 @@ def regression(rule: Rule, conditional: Conditional, about: Belief, redrawn: boo
         changes = wrap(changes, conditional.angles)
 
     ahead, behind = jnp.split(changes, 2)
-    terms = jnp.abs(value)[None] + dot(jnp.abs(centre)[None] + jnp.abs(outward), jnp.abs(slopes))
-    resolution = 2 * epsilon(terms) * terms
-    even = _snapped((ahead + behind) / 2, 0, resolution)
-    odd = _snapped((ahead - behind) / 2, dot(outward, slopes), resolution)
+    even, odd = (ahead + behind) / 2, (ahead - behind) / 2
+    if slopes is not None:
+        extent = jnp.abs(centre)[None] + jnp.abs(outward)
+        resolution = 2 * epsilon(value) * (jnp.abs(value)[None] + dot(extent, jnp.abs(slopes)))
+        even, odd = _snapped(even, 0, resolution), _snapped(odd, dot(outward, slopes), resolution)
     shift, scales = dot(weights, even), lax.sqrt(weights)[:, None]
     misses = scales * (even - rule.recentring * shift[None])
-    loads = odd / reach if on_axes else dot(points.T, weights[:, None] * odd)
+    loads = odd / rule.reach if on_axes else dot(points.T, weights[:, None] * odd)
     if not on_axes:
         misses = jnp.concatenate([misses, scales * (odd - dot(points, loads))])
     spreads = (noises - noise[None]).reshape(len(steps), -1)
     noise += dot(jnp.tile(weights / 2, 2), spreads).reshape(noise.shape)
-    matrix = _solve(root, blind, jnp.where(blind[:, None], slopes, loads)).T
-    return Line(value + shift, matrix, noise, loads, misses)
+    return Line(value + shift, loads.T, noise, loads, misses)
+
+
+def regression(rule: Rule, conditional: Conditional, about: Belief, redrawn: bool) -> Line:
+    """The least-squares line under a Gaussian whose root is triangular.
+
+    A `redrawn` line will be applied to a wider Gaussian than this, so that even its slopes in
+    blind directions need their derivatives.
+    """
+    blind, slopes = _blind(about), jacobian_if_any(conditional, about, held=not redrawn).T
+    root = _smooth_root(about.spread.root, about.finite, blind)
+    line = through_points(rule, conditional, about.mean, root, slopes)
+    assert line.loads is not None
+    return line._replace(
+        matrix=_solve(root, blind, jnp.where(blind[:, None], slopes, line.loads)).T
+    )

@@ -23,6 +23,11 @@ class Rule(NamedTuple):
     """How much more the centre weighs in covariances than in means."""
 
     @property
+    def reach(self) -> float:
+        """How far out the first point lies along the first axis."""
+        return abs(float(self.points[0, 0]))
+
+    @property
     def recentring(self) -> float:
         """The `t` for which the weighted squares of `r - t * mean(r)` sum to the covariance.
 
