@@ -6,6 +6,7 @@ double its reach in a loop (Hillis and Steele 1986): the work is O(T) and the de
 O(log T), as in `lax.associative_scan`, but the operator is compiled only once.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from dynax.numerics.algebra import indices
+from dynax.numerics.chunking import cut, joined
 from dynax.numerics.lanes import Lanes, is_lanes, lanewise, widened
 
 
@@ -29,17 +31,13 @@ def block_count(blocks: PyTree) -> int:
 
 
 def to_blocks(rows: Array, size: int, fill: Any = None) -> Array:
-    """Rows in blocks of `size`, the last completed with `fill` or else with the last row."""
-    filler = rows[-1] if fill is None else jnp.full_like(rows[-1], fill)
-    rows = jnp.concatenate([rows, lax.broadcast(filler, (-len(rows) % size,))])
-    return jnp.moveaxis(rows.reshape(-1, size, *rows.shape[1:]), 0, -1)
+    """Rows in blocks of `size`, the last completed as by `cut`."""
+    return jnp.moveaxis(cut(rows, math.ceil(len(rows) / size), size, fill), 0, -1)
 
 
 def from_blocks(blocks: PyTree, length: int) -> PyTree:
     """The first `length` rows, in order of time."""
-    return jax.tree.map(
-        lambda x: jnp.moveaxis(x, -1, 0).reshape(-1, *x.shape[1:-1])[:length], blocks
-    )
+    return joined(jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), blocks), length)
 
 
 def of_block(blocks: PyTree, index: Any) -> PyTree:
@@ -85,12 +83,12 @@ def across_blocks(join: Callable[[Any, Any], Any], blocks: PyTree, *, reverse: b
     count = block_count(blocks)
     place = indices(count)[::-1] if reverse else indices(count)
 
-    def double(joined: PyTree, reach: Array) -> tuple[PyTree, None]:
-        behind = jax.tree.map(lambda x: jnp.roll(x, -reach if reverse else reach, -1), joined)
+    def double(so_far: PyTree, reach: Array) -> tuple[PyTree, None]:
+        behind = jax.tree.map(lambda x: jnp.roll(x, -reach if reverse else reach, -1), so_far)
         return jax.tree.map(
             lambda new, old: lax.select(jnp.broadcast_to(place >= reach, old.shape), new, old),
-            each_block(join, behind, joined),
-            joined,
+            each_block(join, behind, so_far),
+            so_far,
         ), None
 
     if count == 1:

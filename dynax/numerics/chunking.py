@@ -1,7 +1,7 @@
 """A long series taken a chunk at a time, so that work arrays stay in the cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
-from dynax.numerics.algebra import indices
+from dynax.numerics.algebra import indices, sweep
 from dynax.numerics.windows import window, with_window
 
 _ENTRIES = 2**14
@@ -23,25 +23,41 @@ seen, and must leave the carry as it is.
 """
 
 
-def _division(length: int, width: int) -> tuple[int, int]:
+def division(length: int, width: int) -> tuple[int, int]:
     """The number of chunks, and the rows in each."""
     count = math.ceil(length / max(_ENTRIES // width, 64))
     return count, math.ceil(length / count)
 
 
+def cut(rows: PyTree, count: int, size: int, fill: Any = None) -> PyTree:
+    """`count` chunks of `size` rows. Past the end is `fill`, or else false or the last row."""
+
+    def of_leaf(x: Array) -> Array:
+        repeats = fill is None and x.dtype != bool
+        filler = x[-1] if repeats else jnp.full_like(x[-1], fill or 0)
+        x = jnp.concatenate([x, lax.broadcast(filler, (count * size - len(x),))])
+        return x.reshape(count, size, *x.shape[1:])
+
+    return jax.tree.map(of_leaf, rows)
+
+
+def joined(chunks: PyTree, length: int | None = None) -> PyTree:
+    """The rows of all the chunks, as far as `length`."""
+    return jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:length], chunks)
+
+
+def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, count: int) -> PyTree:
+    """`function(rows)`, which takes each row on its own, from calls on `count` equal chunks."""
+    length = len(jax.tree.leaves(rows)[0])
+    chunks = cut(rows, count, math.ceil(length / count))
+    return joined(sweep(lambda _, chunk: (None, function(chunk)), None, chunks)[1], length)
+
+
 def map_in_chunks(function: Callable[[PyTree], Array], rows: PyTree, width: int) -> Array:
     """`vmap(function)(rows)`, whose gradient too holds one chunk's work at a time."""
-    length, of_chunk = len(jax.tree.leaves(rows)[0]), jax.vmap(lambda row: function(row))
-    count, size = _division(length, width)
-    if count == 1:
-        return of_chunk(rows)
-
-    def cut(x: Array) -> Array:
-        filler = lax.broadcast(x[-1], (count * size - length,))
-        return jnp.concatenate([x, filler]).reshape(count, size, *x.shape[1:])
-
-    found = lax.map(jax.checkpoint(of_chunk), jax.tree.map(cut, rows))  # pyright: ignore
-    return found.reshape(count * size, *found.shape[2:])[:length]
+    of_chunk = jax.vmap(lambda row: function(row))
+    count = division(len(jax.tree.leaves(rows)[0]), width)[0]
+    return of_chunk(rows) if count == 1 else map_chunks(jax.checkpoint(of_chunk), rows, count)  # pyright: ignore
 
 
 def in_chunks(
@@ -49,7 +65,7 @@ def in_chunks(
 ) -> tuple[Any, PyTree]:
     """The last carry, and `table` rewritten in place. A row takes `width` numbers to work on."""
     length = len(jax.tree.leaves(rows)[0])
-    count, size = _division(length, width)
+    count, size = division(length, width)
     if count == 1:
         return visit(carry, jnp.ones(length, bool), rows, table)
 
@@ -79,3 +95,20 @@ def for_whole_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
 @for_whole_batch.def_vmap
 def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return for_whole_batch(jnp.all(flags)), False
+
+
+def first_sure(tries: Sequence[Callable[[Any], tuple[Array, Any]]], given: PyTree) -> Any:
+    """The result of the first try that is sure of it, or else of the last. No reverse derivative.
+
+    Each further try is a loop of at most one round. A `cond` would copy the result it keeps.
+    """
+    sure, result = tries[0](given)
+    for attempt in tries[1:]:
+
+        def again(state: tuple[Array, Array, Any], attempt: Any = attempt) -> Any:
+            # Work that did not depend on the state could be lifted out of the loop.
+            return jnp.bool_(False), *attempt(lax.optimization_barrier((given, state[0]))[0])
+
+        start = ~for_whole_batch(sure), sure, result
+        _, sure, result = lax.while_loop(lambda state: state[0], again, start)
+    return result

@@ -10,14 +10,11 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
-from dynax.numerics.algebra import SMALL
 from dynax.numerics.derivatives import perturbed_jvp
 from dynax.numerics.fusion import call_as_kernel
 from dynax.numerics.lanes import batch_first, batch_last, lanewise
 
 Output = TypeVar("Output")
-
-_BLOCK = 128
 
 BatchRule = Callable[..., PyTree]
 """`rule(function, size, batched, *args)` is `vmap(function)(*args)`.
@@ -132,18 +129,3 @@ def in_lanes_if_batched(function: Callable[..., Output]) -> Callable[..., Output
         return batch_first(lanewise(function, size, *batch_last(batched, args)), size)
 
     return by_platform(function, function, rule, rule)
-
-
-def on_each_row(function: Callable[[Array], Array], rows: Array) -> Array:
-    """`vmap(function)(rows)`. The CPU takes small matrices in blocks of lanes."""
-
-    def on_cpu(rows: Array) -> Array:
-        if rows.shape[-1] > SMALL:
-            return lax.map(function, rows)
-        width = min(len(rows), _BLOCK)
-        padded = jnp.pad(rows, [(0, -len(rows) % width)] + [(0, 0)] * (rows.ndim - 1))
-        blocks = padded.reshape(-1, width, *rows.shape[1:])
-        found = lax.map(jax.vmap(in_lanes_if_batched(function)), blocks)
-        return found.reshape(-1, *found.shape[2:])[: len(rows)]
-
-    return by_platform(jax.vmap(function), on_cpu)(rows)

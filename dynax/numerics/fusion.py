@@ -26,13 +26,13 @@ Output = TypeVar("Output")
 ELEMENTWISE = """
     abs add add_any and atan atan2 ceil convert_element_type cos div eq exp expm1 floor ge gt
     integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round
-    rsqrt select_n sign sin sqrt square stop_gradient sub tan tanh
+    rsqrt select_n shift_left shift_right_arithmetic sign sin sqrt square stop_gradient sub tan tanh
 """.split()  # noqa: SIM905
 
 _STRUCTURAL = """
-    broadcast_in_dim concatenate cond copy custom_jvp_call custom_vmap_call dynamic_slice
-    dynamic_update_slice iota jit optimization_barrier pad platform_index reshape rev scan
-    slice split squeeze stack transpose unstack while xla_metadata_value
+    bitcast_convert_type broadcast_in_dim concatenate cond copy custom_jvp_call custom_vmap_call
+    dynamic_slice dynamic_update_slice iota jit optimization_barrier pad platform_index reshape rev
+    scan slice split squeeze stack transpose unstack while xla_metadata_value
 """.split()  # noqa: SIM905
 
 

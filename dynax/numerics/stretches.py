@@ -8,7 +8,6 @@ vectors across the stretches.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,194 +15,148 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
+from dynax.numerics.algebra import indices, sweep
 from dynax.numerics.batches import WIDTH
-from dynax.numerics.blocks import (
-    block_count,
-    each_block,
-    for_all,
-    from_blocks,
-    handed_on,
-    to_blocks,
-)
-from dynax.numerics.chunking import for_whole_batch
+from dynax.numerics.blocks import each_block, for_all, from_blocks, handed_on, of_block
+from dynax.numerics.chunking import cut, for_whole_batch, joined
 from dynax.numerics.dispatch import fused
+from dynax.numerics.fusion import qualifies
+from dynax.numerics.layouts import Agrees, Step, Summed, Swept, Whole, blank_term, stacking, summing
 from dynax.numerics.programs import Program
-from dynax.numerics.scan import Step, scan_values
-from dynax.numerics.summation import RunningSum
 from dynax.numerics.windows import blank_rows, row, row_shapes, window, with_row, with_window
 
 SHORTEST = 32 * WIDTH
 """In a shorter series, running again costs what the stretches gain."""
 
-_MOST_SWEEPS = 8
-
-_CHECKPOINTS = 64
+_MOST_SWEEPS, _MOST_LEGS = 8, 64
 
 _WINDOW = 16
-"""The steps that run as one kernel."""
-
-Outcome = tuple[PyTree, Bool[Array, ""]]
-
-Agrees = Callable[[Any, Any], Bool[Array, ""]]
-"""`agrees(assumed, arrived)`: whether a carry of the last run was near enough this run's."""
-
-
-def _add(total: PyTree, term: PyTree) -> PyTree:
-    return jax.tree.map(jnp.add, total, term)
-
-
-def _blank_sum(step: Step, carry: Any, rows: PyTree) -> PyTree:
-    return jax.tree.map(
-        jnp.zeros_like, jax.eval_shape(lambda *given: step(*given), carry, row_shapes(rows))[1][1]
-    )
-
-
-def _summing(step: Step, add: Callable[[Any, PyTree], Any]) -> Step:
-    def with_total(state: tuple[Any, Any], row: PyTree) -> tuple[Any, PyTree]:
-        carry, (output, term) = step(state[0], row)
-        return (carry, add(state[1], term)), output
-
-    return with_total
-
-
-class Whole:
-    """The series as one stretch."""
-
-    def split(self, rows: PyTree) -> PyTree:
-        """The rows as they are."""
-        return rows
-
-    join = split
-
-    def scan(self, step: Step, first: Any, rows: PyTree, _: Agrees) -> Outcome:
-        """The outputs of `lax.scan`, and true."""
-        return scan_values(step, first, rows)[1], jnp.bool_(True)
-
-    def scan_back(self, step: Step, last: Any, rows: PyTree, _: Agrees) -> Outcome:
-        """The same from the last row to the first, where a step gives an output and a term.
-
-        The terms come back summed.
-        """
-        blank = _blank_sum(step, last, rows)
-        if len(jax.tree.leaves(rows)[0]) < SHORTEST:
-            (_, total), outputs = scan_values(
-                _summing(step, _add), (last, blank), rows, reverse=True
-            )
-            return (outputs, total), jnp.bool_(True)
-        start = last, RunningSum.zeros_like(blank)
-        (_, total), outputs = scan_values(_summing(step, RunningSum.add), start, rows, reverse=True)
-        return (outputs, total.value), jnp.bool_(True)
+"""The steps that run as one kernel, if a step can."""
 
 
 class Stretches(NamedTuple):
-    """A series of `length` steps, laid out with its `width` stretches on the last axis."""
+    """A series of `length` steps, laid out with its `width` stretches on the last axis.
+
+    A stretch is so many `legs` of so many `steps`. Runs are compared at the end of each leg.
+    """
 
     length: int
     width: int
+    legs: int
+    steps: int
 
     @classmethod
     def of(cls, length: int, size: int) -> "Stretches":
         """The layout for steps on vectors of `size`. The shortest of these want more stretches."""
-        return cls(length, 2 * WIDTH if size <= 4 and length >= 8 * SHORTEST else WIDTH)
+        width = 2 * WIDTH if size <= 4 and length >= 8 * SHORTEST else WIDTH
+        steps = _WINDOW * math.ceil(length / (width * _WINDOW * _MOST_LEGS))
+        return cls(length, width, math.ceil(length / (width * steps)), steps)
 
     def split(self, rows: PyTree) -> PyTree:
-        """The rows in this layout. Past the end, masks are false and all else repeats."""
-        size = _WINDOW * math.ceil(self.length / (self.width * _WINDOW))
-
-        def laid_out(x: Array) -> Array:
-            last = jnp.zeros_like(x[-1]) if x.dtype == bool else x[-1]
-            filler = lax.broadcast(last, (size * self.width - self.length,))
-            return to_blocks(jnp.concatenate([x, filler]), size)
-
-        return jax.tree.map(laid_out, rows)
+        """The rows in this layout."""
+        stretches = cut(rows, self.width, self.legs * self.steps)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), stretches)
 
     def join(self, rows: PyTree) -> PyTree:
         """The rows in order of time."""
         return from_blocks(rows, self.length)
 
-    def scan(self, step: Step, first: Any, rows: PyTree, agrees: Agrees) -> Outcome:
-        """The outputs of `lax.scan`, in this layout, and whether the stretches came to agree."""
+    def scan(self, step: Step, first: Any, rows: PyTree, agrees: Agrees) -> Swept:
+        """As `Whole.scan`."""
+        return _until_agreed(self, step, first, rows, agrees, None, reverse=False)
 
-        def without_terms(carry: Any, row: PyTree) -> tuple[Any, PyTree]:
-            carry, output = step(carry, row)
-            return carry, (output, None)
-
-        (outputs, _), agreed = _until_agreed(without_terms, first, rows, agrees, reverse=False)
-        return outputs, agreed
-
-    def scan_back(self, step: Step, last: Any, rows: PyTree, agrees: Agrees) -> Outcome:
-        """As `Whole.scan_back`. The outputs are in order of time."""
-        (outputs, total), agreed = _until_agreed(step, last, rows, agrees, reverse=True)
-        outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.length], outputs)
-        return (outputs, total), agreed
+    def scan_back(
+        self, step: Step, last: Any, rows: PyTree, agrees: Agrees, summed: Summed | None = None
+    ) -> Swept:
+        """As `Whole.scan_back`."""
+        found = _until_agreed(self, step, last, rows, agrees, summed, reverse=True)
+        return found._replace(outputs=joined(found.outputs, self.length))
 
 
-def _over_window(
-    reverse: bool, step: Program, carry: Any, rows: PyTree
-) -> tuple[Any, PyTree, PyTree]:
-    start = carry, _blank_sum(step, carry, rows)
-    (carry, totals), outputs = lax.scan(_summing(step, _add), start, rows, reverse=reverse)
+def _over_window(reverse: bool, step: Program, carry: Any, rows: PyTree) -> tuple[Any, PyTree]:
+    start = carry, blank_term(step, carry, rows)
+    end, outputs = sweep(summing(step), start, rows, reverse=reverse)
     # Outputs that no other pass reads are turned while they are in the cache.
-    outputs = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0) if reverse else x, outputs)
-    return carry, outputs, jax.tree.map(lambda x: x.sum(-1), totals)
+    return end, jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0) if reverse else x, outputs)
 
 
 _KERNELS = {reverse: fused(functools.partial(_over_window, reverse)) for reverse in (False, True)}
 
 
-class _Sweep(NamedTuple):
+class _Run(NamedTuple):
     crossed: Int[Array, ""]
-    """How many windows have been run, in all sweeps."""
+    """How many legs have been run, in all sweeps."""
     agreed: Bool[Array, ""]
     carry: Any
     table: PyTree
     totals: PyTree
-    """The sum of each window's terms."""
-    checkpoints: Any
-    """The carry after each of a few evenly spaced windows, and after the last."""
+    """The sum of each leg's terms."""
+    ends: Any
+    """The carry after each leg."""
+    assumed: Any
+    """That of the next leg. XLA would copy all the `ends` to read one before it is replaced."""
 
 
-def _chosen(condition: Bool[Array, ""], this: PyTree, that: PyTree) -> PyTree:
-    return jax.tree.map(functools.partial(lax.select, condition), this, that)
+def _until_agreed(
+    layout: Stretches,
+    step: Step,
+    first: Any,
+    rows: PyTree,
+    agrees: Agrees,
+    summed: Summed | None,
+    reverse: bool,
+) -> Swept:
+    _, width, legs, steps = layout
+    guesses = for_all(first, width)
+    lanes = functools.partial(each_block, stacking(step) if summed else step)
+    wide_step = Program.of(lanes, guesses, row_shapes(rows))
+    size = _WINDOW if qualifies(wide_step.jaxpr) else 1
+    windows = steps // size
 
+    @jax.jit
+    def over_window(carry: Any, part: PyTree) -> tuple[Any, PyTree, PyTree]:
+        (carry, totals), outputs = _KERNELS[reverse](wide_step, carry, part)
+        if summed:
+            return carry, outputs[0], summed(joined(outputs[1]))
+        return carry, outputs, jax.tree.map(lambda x: x.sum(-1), totals)
 
-def _until_agreed(step: Step, first: Any, rows: PyTree, agrees: Agrees, reverse: bool) -> Outcome:
-    windows, guesses = len(jax.tree.leaves(rows)[0]) // _WINDOW, for_all(first, block_count(rows))
-    wide_step = Program.of(functools.partial(each_block, step), guesses, row_shapes(rows))
+    _, outputs, total = over_window.eval_shape(guesses, window(rows, 0, size))
 
-    stride = math.ceil(windows / _CHECKPOINTS)
+    def cross_window(state: tuple[Any, PyTree], count: Array) -> tuple[Any, PyTree]:
+        origin = size * (legs * windows - 1 - count if reverse else count)
+        carry, outputs, total = over_window(state[0], window(rows, origin, size))
+        return (carry, with_window(state[1], origin, outputs, int(reverse))), (None, total)
 
-    def cross(sweep: _Sweep) -> _Sweep:
-        count = lax.rem(sweep.crossed, jnp.int32(windows))
-        place = windows - 1 - count if reverse else count
-        part = window(rows, _WINDOW * place, _WINDOW)
-        carry, outputs, total = _KERNELS[reverse](wide_step, sweep.carry, part)
-        is_last, slot = count == windows - 1, lax.div(count, jnp.int32(stride))
-        is_checked = is_last | (count + 1 == (slot + 1) * stride)
-        # Read once, before the write, or XLA copies all the checkpoints.
-        before, checkpoints = lax.optimization_barrier(
-            (row(sweep.checkpoints, slot), sweep.checkpoints)
+    def cross_leg(run: _Run) -> _Run:
+        leg, following = (lax.rem(run.crossed + ahead, jnp.int32(legs)) for ahead in (0, 1))
+        counts = leg * windows + indices(windows)
+        start = (run.carry, run.table), jax.tree.map(jnp.zeros_like, total)
+        (carry, table), of_leg = sweep(summing(cross_window), start, counts)[0]
+        agreed = for_whole_batch(each_block(agrees, run.assumed, carry).all())
+        ends, anew = with_row(run.ends, leg, carry), handed_on(first, carry, reverse=reverse)
+        return _Run(
+            run.crossed + 1,
+            (run.crossed >= legs) & agreed,
+            jax.tree.map(functools.partial(lax.select, following == 0), anew, carry),
+            table,
+            with_row(run.totals, leg, of_leg),
+            ends,
+            row(ends, following),
         )
-        agreed = for_whole_batch(each_block(agrees, before, carry).all())
-        return _Sweep(
-            sweep.crossed + 1,
-            (sweep.crossed >= windows) & is_checked & agreed,
-            _chosen(is_last, handed_on(first, carry, reverse=reverse), carry),
-            with_window(sweep.table, _WINDOW * place, outputs, int(reverse)),
-            with_row(sweep.totals, place, total),
-            with_row(checkpoints, slot, _chosen(is_checked, carry, before)),
-        )
 
-    whole = functools.partial(_over_window, reverse)
-    carry, table, total = jax.eval_shape(whole, wide_step, guesses, rows)
-    table = jax.tree.map(jnp.zeros_like, table)
-    blanks = table, blank_rows(total, windows), blank_rows(carry, math.ceil(windows / stride))
-    last = lax.while_loop(
-        lambda sweep: ~sweep.agreed & (sweep.crossed < _MOST_SWEEPS * windows),
-        cross,
-        _Sweep(jnp.int32(0), jnp.bool_(False), guesses, *blanks),
+    def room(x: Any) -> Array:
+        shape = list(x.shape)
+        shape[int(reverse)] *= legs * windows
+        return jnp.zeros(shape, x.dtype)
+
+    blanks = jax.tree.map(room, outputs), blank_rows(total, legs), blank_rows(guesses, legs)
+    run = lax.while_loop(
+        lambda run: ~run.agreed & (run.crossed < _MOST_SWEEPS * legs),
+        cross_leg,
+        _Run(jnp.int32(0), jnp.bool_(False), guesses, *blanks, guesses),
     )
-    return (last.table, jax.tree.map(lambda x: x.sum(0), last.totals)), last.agreed
+    last = of_block(row(run.ends, jnp.int32(legs - 1)), 0 if reverse else -1)
+    return Swept(last, run.table, jax.tree.map(lambda x: x.sum(0), run.totals), run.agreed)
 
 
 Layout = Whole | Stretches

@@ -91,20 +91,6 @@ def _predict_in_turn(ring: Semiring, trellis: Trellis, emissions: Array, scan: C
     return scan(step, ring.lift(trellis.first), (emissions, varying))[1]
 
 
-def evidence(trellis: Trellis) -> Evidence:
-    """That of `forward`, with no tables held and no derivatives."""
-    (constant, varying), emit = trellis.onward(LOG_SUM), trellis.emitter()
-
-    def step(predicted: Array, row: Any) -> tuple[Array, Array]:
-        logs, moves = emit(row[0]), eqx.combine(constant, row[1])
-        shift = finite_max(logs, 0)[0]
-        after, chance = _advance(LOG_SUM, moves, predicted + (logs - shift))
-        return after, chance + shift
-
-    terms = plain_scan(step, LOG_SUM.lift(trellis.first), (trellis.rows, varying))[1]
-    return Evidence.of_terms(jnp.where(trellis.real, terms, 0), trellis.end)
-
-
 def forward(
     trellis: Trellis, parallel: bool, ring: Semiring = LOG_SUM, scan: Callable = plain_scan
 ) -> Forward:

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from dynax.core.moves import Moves
-from dynax.inference.discrete import logarithms, scaled
+from dynax.inference.discrete import logarithms, scaled, unscaled
 from dynax.inference.discrete.score import Score, from_logarithms
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
@@ -36,12 +36,14 @@ class Expectations(NamedTuple):
 
 
 def _guarded(
-    after_scaled: Callable[[Layout, Trellis, scaled.Forward], tuple[Found, Any]],
+    keep: scaled.Keep,
+    after_scaled: Callable[[Layout, Trellis, Any], tuple[Found, Any]],
     after_exact: Callable[[Trellis, logarithms.Forward, bool], Found],
+    last_resort: Callable[[Trellis], tuple[Found, Evidence]] | None = None,
 ) -> Callable[[Trellis, bool], tuple[Found, Evidence]]:
     """A pass, from two ways to finish it: after a scaled forward pass, and after an exact one.
 
-    The first also says whether it is sure of its own part.
+    The first gets the table of what it would `keep`, and also says whether it is sure.
     """
 
     def exact(trellis: Trellis, parallel: bool = False) -> tuple[Found, Evidence]:
@@ -49,13 +51,13 @@ def _guarded(
         return after_exact(trellis, found, parallel), found.evidence
 
     def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
-        found = scaled.forward(layout, trellis, keep=True)
-        result, sure = after_scaled(layout, trellis, found)
+        found = scaled.forward(layout, trellis, keep)
+        result, sure = after_scaled(layout, trellis, found.table)
         return found.sure & sure, (result, Evidence(found.log_likelihood, trellis.end))
 
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
         trellis = trellis.ready_to_loop()
-        return trellis.in_layouts(attempt, lambda: exact(trellis))
+        return trellis.in_layouts(attempt, last_resort or exact)
 
     in_turn = with_derivatives_of(exact, fast)
     return lambda trellis, parallel: exact(trellis, True) if parallel else in_turn(trellis)
@@ -66,8 +68,8 @@ def _score_from_logarithms(trellis: Trellis, found: logarithms.Forward, parallel
     return from_logarithms(trellis, found.predicted, found.gains, factors)
 
 
-def _smoothed_from_scaled(layout: Layout, trellis: Trellis, found: scaled.Forward) -> tuple:
-    score, sure = scaled.backward(layout, trellis, found, slopes=False)
+def _smoothed_from_scaled(layout: Layout, trellis: Trellis, table: Any) -> tuple:
+    score, sure = scaled.backward(layout, trellis, table, slopes=False)
     return score.probs, sure
 
 
@@ -76,34 +78,47 @@ def _smoothed_from_logarithms(trellis: Trellis, found: logarithms.Forward, paral
     return where_rows(trellis.real, jnp.exp(found.predicted + factors), 0)
 
 
-_score = _guarded(functools.partial(scaled.backward, slopes=True), _score_from_logarithms)
+def _in_order(layout: Layout, _: Trellis, table: Any) -> tuple:
+    return layout.join(table), True
+
+
+_score = _guarded(
+    scaled.for_backward,
+    functools.partial(scaled.backward, slopes=True),
+    _score_from_logarithms,
+    unscaled.score,
+)
 _filtered = _guarded(
-    lambda layout, _, found: (layout.join(found.predicted * found.gains), True),
+    lambda _, step: step.predicted * step.gains,
+    _in_order,
     lambda _, found, __: jnp.exp(found.predicted + found.gains),
 )
 _log_filtered = _guarded(
-    lambda layout, _, found: (layout.join(jnp.log(found.predicted * found.gains)), True),
+    lambda _, step: jnp.log(step.predicted * step.gains),
+    _in_order,
     lambda _, found, __: found.predicted + found.gains,
 )
-_smoothed = _guarded(_smoothed_from_scaled, _smoothed_from_logarithms)
+_smoothed = _guarded(
+    scaled.for_backward, _smoothed_from_scaled, _smoothed_from_logarithms, unscaled.smoothed
+)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _evidence(parallel: bool, trellis: Trellis) -> Evidence:
     def attempt(layout: Layout, trellis: Trellis) -> tuple[Array, Evidence]:
-        found = scaled.forward(layout, trellis, keep=False)
+        found = scaled.forward(layout, trellis, lambda *_: None)
         return found.sure, Evidence(found.log_likelihood, trellis.end)
 
     if parallel:
         return logarithms.forward(trellis, parallel).evidence
     trellis = trellis.ready_to_loop()
-    return trellis.in_layouts(attempt, lambda: logarithms.evidence(trellis))
+    return trellis.in_layouts(attempt, lambda own: unscaled.forward(own)[1])
 
 
 @functools.partial(_evidence.defjvp, symbolic_zeros=True)
 def _evidence_jvp(parallel: bool, primals: Sequence[Trellis], tangents: Sequence[Any]) -> Any:
-    trellis, slopes = perturbed_jvp(Trellis.evaluated, primals, tangents)
-    score, found = _score(trellis, parallel)
+    evaluated, slopes = perturbed_jvp(Trellis.evaluated, primals, tangents)
+    score, found = _score(primals[0] if primals[0].emits_in_loop else evaluated, parallel)
     failed = ~lax.is_finite(found.log_likelihood)
     score = jax.tree.map(lambda derivative: jnp.where(failed, jnp.nan, derivative), score)
     return found, found.tangent(score, Score(slopes.rows, slopes.first, slopes.moves))

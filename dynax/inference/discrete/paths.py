@@ -14,8 +14,9 @@ from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
 from dynax.numerics.algebra import epsilon, first_largest
 from dynax.numerics.chunking import where_rows
+from dynax.numerics.layouts import Whole
 from dynax.numerics.semirings import MAX_SUM, UNROLLED
-from dynax.numerics.stretches import Layout, Whole
+from dynax.numerics.stretches import Layout
 
 _DRAWN_AT_ONCE = 2**22
 
@@ -31,8 +32,8 @@ def _traced_back(layout: Layout, trellis: Trellis, scores: Array) -> tuple[Array
         return state, (state, None)
 
     rows = layout.split((trellis.continued, varying)), scores
-    (path, _), agreed = layout.scan_back(step, jnp.int32(0), rows, jnp.equal)
-    return path, agreed
+    found = layout.scan_back(step, jnp.int32(0), rows, jnp.equal)
+    return found.outputs, found.agreed
 
 
 def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> Int[Array, " T"]:
@@ -45,7 +46,7 @@ def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> I
 def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
     (constant, varying), emit = trellis.onward(MAX_SUM), trellis.emitter()
 
-    def step(predicted: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+    def step(predicted: Array, row: Any) -> tuple[Array, Any]:
         real, emitting, own = row
         logs = emit(emitting)
         shift = lax.reduce_max(logs, (0,))
@@ -54,14 +55,14 @@ def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
         after = eqx.combine(constant, own).push(MAX_SUM, joint) - best
         term = jnp.where(real, jnp.where(shift == -jnp.inf, shift, best + shift), 0)
         after = lax.select(real & lax.is_finite(best), after, jnp.zeros_like(after))
-        return after, (joint, term)
+        return after, ((joint, term), None)
 
     def agrees(assumed: Array, arrived: Array) -> Array:
         slack = ROUNDING * epsilon(assumed) * (1 + lax.min(lax.abs(assumed), lax.abs(arrived)))
         return jnp.all((assumed == arrived) | (lax.abs(arrived - assumed) <= slack))
 
     rows = layout.split((trellis.real, trellis.rows, varying))
-    (scores, terms), agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
+    _, (scores, terms), _, agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
     path, traced = _traced_back(layout, trellis, scores)
     if isinstance(layout, Whole):
         return agreed, (path, Evidence.of_terms(terms, trellis.end))
@@ -76,7 +77,7 @@ def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"
         trellis = trellis.ready_to_loop()
         # Stretches of a step that is not unrolled would each hold all its S by S sums.
         if len(trellis.first) > UNROLLED:
-            return _viterbi(Whole(), trellis)[1]
+            return _viterbi(Whole(trellis.steps), trellis)[1]
         return trellis.in_layouts(_viterbi)
     found = logarithms.forward(trellis, parallel, MAX_SUM)
     return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
@@ -93,7 +94,8 @@ def sample_paths(
         scores = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
         if parallel:
             return _traced_back_in_parallel(trellis, scores)
-        return _traced_back(Whole(), trellis, scores)[0]
+        layout = Whole(trellis.steps)
+        return _traced_back(layout, trellis, layout.split(scores))[0]
 
     keys, at_once = jax.random.split(key, count), count * filtered.size <= _DRAWN_AT_ONCE
     return jax.vmap(draw)(keys) if at_once else lax.map(draw, keys), found

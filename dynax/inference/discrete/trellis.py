@@ -1,5 +1,6 @@
 """A chain and a series, reduced to what the forward-backward algorithm reads."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,11 +18,12 @@ from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.chunking import for_whole_batch, map_in_chunks
+from dynax.numerics.chunking import first_sure, map_in_chunks
 from dynax.numerics.fusion import qualifies
+from dynax.numerics.layouts import Whole
 from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.semirings import SUM_PRODUCT, Semiring
-from dynax.numerics.stretches import SHORTEST, Layout, Stretches, Whole
+from dynax.numerics.stretches import SHORTEST, Layout, Stretches
 from dynax.numerics.windows import row_shapes, window
 
 _FEW_STATES = 64
@@ -118,25 +120,27 @@ class Trellis(NamedTuple):
             return lambda row: row
         return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
 
+    @property
+    def emits_in_loop(self) -> bool:
+        """Whether the emissions fit in a loop's one kernel."""
+        return self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
+
     def ready_to_loop(self) -> "Trellis":
-        """The same trellis, `evaluated` unless its emissions fit in a loop's one kernel."""
-        fuses = self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
-        return self if fuses else self.evaluated()
+        """The same trellis, `evaluated` unless it `emits_in_loop`."""
+        return self if self.emits_in_loop else self.evaluated()
 
-    def in_layouts(self, attempt: Attempt, last_resort: Callable[[], Any] | None = None) -> Any:
+    def in_layouts(
+        self, attempt: Attempt, last_resort: Callable[["Trellis"], Any] | None = None
+    ) -> Any:
         """The result of `attempt` in the fastest layout where it is sure, or else `last_resort`."""
-
-        def tried(layout: Layout, otherwise: Callable[[], Any] | None) -> Any:
-            sure, result = attempt(layout, self)
-            if otherwise is None:
-                return result
-            return lax.cond(for_whole_batch(sure), lambda: result, otherwise)
-
         # A large structured step is a vector operation already, and is slow to forget.
-        if self.steps < SHORTEST or (len(self.first) > _FEW_STATES and not self.is_dense):
-            return tried(Whole(), last_resort)
-        stretches = Stretches.of(self.steps, len(self.first))
-        return tried(stretches, lambda: tried(Whole(), last_resort))
+        layouts: list[Layout] = [Whole(self.steps)]
+        if self.steps >= SHORTEST and (len(self.first) <= _FEW_STATES or self.is_dense):
+            layouts.insert(0, Stretches.of(self.steps, len(self.first)))
+        tries = [functools.partial(attempt, layout) for layout in layouts]
+        if last_resort is not None:
+            tries.append(lambda trellis: (jnp.bool_(True), last_resort(trellis)))
+        return first_sure(tries, self)
 
     def evaluated(self) -> "Trellis":
         """The same trellis, with its emissions computed."""

@@ -31,8 +31,9 @@ from dynax.inference.gaussian.spread import (
 )
 from dynax.numerics.algebra import SMALL, as_matrix, diagonal, indices, total
 from dynax.numerics.batches import Driver
-from dynax.numerics.dispatch import in_lanes_if_batched, on_each_row
+from dynax.numerics.dispatch import in_lanes_if_batched
 from dynax.numerics.forward import run_forward
+from dynax.numerics.members import on_each_row
 from dynax.numerics.recursion import Carry, Recursion, Steps
 from dynax.numerics.roots import checked_covariance, covariance_root, standard_deviations
 

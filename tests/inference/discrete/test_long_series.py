@@ -64,9 +64,11 @@ def test_the_parallel_form_and_the_gradient_agree(x64, name):
     y, parallel = y.at[700:1100].set(jnp.nan), dx.ForwardBackward(parallel=True)
     ours, theirs = (dx.smooth(model, y, method=method) for method in (None, parallel))
     np.testing.assert_allclose(ours.probs, theirs.probs, atol=1e-8)
-    slope = jax.grad(dx.log_likelihood)(model, y).emissions.loc
+    slopes, others = (jax.grad(dx.log_likelihood)(model, y, method=m) for m in (None, parallel))
     expected = np.nansum(theirs.probs * (y - model.emissions.loc[None]), 0)
-    np.testing.assert_allclose(slope, expected, rtol=1e-7, atol=1e-7)
+    np.testing.assert_allclose(slopes.emissions.loc, expected, rtol=1e-7, atol=1e-7)
+    np.testing.assert_allclose(slopes.initial_probs, others.initial_probs, rtol=1e-7, atol=1e-7)
+    np.testing.assert_allclose(slopes.transition_matrix, others.transition_matrix, 1e-7, 1e-7)
 
 
 @pytest.mark.slow
@@ -89,8 +91,8 @@ def wide(count):
     return dx.HMM(initial_probs=matrix[0], transition_matrix=matrix, emissions=emissions)
 
 
-def numbers_held(count, steps, method):
-    likelihood = jax.jit(lambda model, y: dx.log_likelihood(model, y, method=method))
+def numbers_held(count, steps, method, function=dx.log_likelihood):
+    likelihood = jax.jit(lambda model, y: function(model, y, method=method))
     compiled = likelihood.lower(wide(count), jax.ShapeDtypeStruct((steps,), float)).compile()
     return compiled.memory_analysis().temp_size_in_bytes / 8
 
@@ -98,6 +100,11 @@ def numbers_held(count, steps, method):
 @pytest.mark.slow
 def test_the_likelihood_holds_no_table_of_states_by_steps(x64):
     assert numbers_held(500, 10**6, None) < 500 * 10**6 / 10
+
+
+@pytest.mark.slow
+def test_the_gradient_holds_two_tables_of_states_by_steps(x64):
+    assert numbers_held(500, 10**6, None, jax.grad(dx.log_likelihood)) < 2.2 * 500 * 10**6
 
 
 @pytest.mark.slow
@@ -112,7 +119,7 @@ def test_the_parallel_form_holds_a_few_matrices_for_each_step(x64):
 @pytest.mark.parametrize("name", ["forgets at once", "forgets slowly", "hardly forgets"])
 def test_stretches_that_are_compared_only_now_and_then(name):
     model, y, peer = problem(name)
-    y = np.tile(y, (55, 1))
+    y = np.tile(y, (71, 1))
     post = dx.smooth(model, y)
     peer.implementation = "scaling"
     assert post.log_likelihood == pytest.approx(peer.score(y), rel=1e-11)
