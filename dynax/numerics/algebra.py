@@ -4,6 +4,7 @@ XLA's library calls cost a microsecond each and stop a loop from compiling to on
 kernel, so small products are written as elementwise code and large ones use BLAS.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,9 @@ LIBRARY_REDUCTION = 4096
 
 _LIBRARY_PRODUCT = 2**14
 """From this many multiplications on, a matrix product is worth a BLAS call."""
+
+_LONGEST_SUM = 36
+"""Up to this many rows, a BLAS call gains less than it costs to leave the kernel."""
 
 
 def epsilon(x: Array) -> float:
@@ -53,6 +57,21 @@ def dot(a: Float[Array, "*n k"], b: Float[Array, "k *m"]) -> Float[Array, "..."]
     left = lax.broadcast_in_dim(a, shape, tuple(range(a.ndim)))
     right = lax.broadcast_in_dim(b, shape, tuple(range(inner, len(shape))))
     return lax.reduce_sum(left * right, (inner,))
+
+
+@jax.jit
+def product(a: Float[Array, "n k"], b: Float[Array, "k m"]) -> Float[Array, "n m"]:
+    """`dot` for a chain of matrices in a CPU kernel. It is slow to differentiate.
+
+    A sum of outer products is twice as fast as a loop over rows. Without the barriers, XLA
+    would work out each entry again wherever it is read, and stride through a transpose.
+    """
+    shape = a.shape + b.shape[1:]
+    if not SMALL < max(shape) <= _LONGEST_SUM:
+        return dot(a, b)
+    a, flat = lax.optimization_barrier((a, b.ravel()))
+    terms = (outer(a[:, k], row) for k, row in enumerate(flat.reshape(b.shape)))
+    return lax.optimization_barrier(functools.reduce(lax.add, terms))
 
 
 def gram(rows: Float[Array, "k n"]) -> Float[Array, "n n"]:

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
-from dynax.numerics.algebra import epsilon, indices
+from dynax.numerics.algebra import SMALL, epsilon, indices
 from dynax.numerics.fusion import is_fusable
 from dynax.numerics.windows import blank_rows, row_shapes
 
@@ -130,9 +130,16 @@ class Watch(NamedTuple):
         self, recursion: Recursion, slow: Any, same_step: Bool[Array, ""]
     ) -> tuple["Watch", Bool[Array, ""]]:
         """The watch after one more plan, and whether that plan may be reused."""
-        values, scale = recursion.gauge(slow)
+        values = recursion.gauge(slow)[0]
         tolerance = (16 + 2 * values.shape[1]) * epsilon(values)
-        quiet = same_step & jnp.all(lax.abs(values - self.anchor) <= tolerance * scale)
+
+        def is_still() -> Bool[Array, ""]:
+            return jnp.all(lax.abs(values - self.anchor) <= tolerance * recursion.gauge(slow)[1])
+
+        is_large = values.size > SMALL**2 // 2
+        quiet = (
+            lax.cond(same_step, is_still, lambda: same_step) if is_large else same_step & is_still()
+        )
         quiet_steps = jnp.where(quiet, self.quiet_steps + 1, 0)
         # A slow recursion must be quiet for longer: a variance that falls as 1/t
         # changes by less than rounding per step long before it stops changing.

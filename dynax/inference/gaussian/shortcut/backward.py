@@ -9,15 +9,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from dynax.inference.gaussian.covariance_form import symmetric
 from dynax.inference.gaussian.filtering import FilterPass, Quantities, StepPlan
 from dynax.inference.gaussian.score import Curvature, ScorePass, Slope
-from dynax.inference.gaussian.shortcut.forward import most_cancellation
+from dynax.inference.gaussian.shortcut.forward import most_cancellation, symmetrised
 from dynax.inference.gaussian.smoothing import SmoothPass, gauge_covariance
 from dynax.inference.gaussian.spread import Spread
-from dynax.numerics.algebra import diagonal, dot, sandwich, total
+from dynax.numerics.algebra import diagonal, dot, product, sandwich, total
 from dynax.numerics.cholesky import cholesky
 from dynax.numerics.recursion import Carry
 from dynax.numerics.roots import covariance_root
@@ -40,21 +40,21 @@ class _CovarianceScore(ScorePass):
         )
         assert unmix is not None
         F, most = now["F"], most_cancellation(slow.N)
-        carried = dot(slow.N, F)
-        N = dot(F.T, carried)
-        pulls = dot(gains, N)
-        spread = dot(pulls, gains.T) + jnp.diag(precisions)
-        before = symmetric(N + dot(sensors.T, dot(spread, sensors) - 2 * pulls))
+        carried = product(slow.N, F)
+        N = product(F.T, carried)
+        pulls = product(gains, N)
+        spread = product(pulls, gains.T) + jnp.diag(precisions)
+        before = symmetrised(N + product(sensors.T, product(spread, sensors) - 2 * pulls))
         sound = slow.sound & jnp.all(diagonal(N) <= most * diagonal(before))
 
-        in_R = dot(spread, unmix)
+        in_R = product(spread, unmix)
         terms = {
             "Q": slow.N if now["Q"].ndim == 2 else diagonal(slow.N),
-            "R": dot(unmix.T, in_R) if now["R"].ndim == 2 else total(unmix * in_R),
+            "R": product(unmix.T, in_R) if now["R"].ndim == 2 else total(unmix * in_R),
         }
         if P is not None:
-            terms |= {"F": dot(carried, P), "H": dot(unmix.T, gains - dot(pulls, P))}
-            terms["cov"] = symmetric(P - dot(P, dot(N, P)))
+            terms |= {"F": product(carried, P), "H": product(unmix.T, gains - product(pulls, P))}
+            terms["cov"] = symmetrised(P - product(P, product(N, P)))
             left = diagonal(terms["cov"] if "cov" in self.wanted else P)
             sound &= jnp.all(diagonal(P) + dot(diagonal(N), P * P) <= most * left)
         terms = {name: term for name, term in terms.items() if name in self.wanted}
@@ -83,7 +83,7 @@ class Twin(NamedTuple):
     backward: Any
     last: Carry
     hand_back: Callable[[Carry, Float[Array, "n n"]], tuple[Carry, Bool[Array, ""]]]
-    """From its carry at a prediction with this root: the careful pass's, and whether it is sound."""
+    """From its carry at a prediction with this root: the careful pass's, and if it is sound."""
 
 
 def _no_information(cov: Float[Array, "n n"], totals: RunningSum) -> Carry:
@@ -128,10 +128,8 @@ def _(backward: ScorePass, last: Carry, forward: FilterPass, cov: Array) -> Twin
             slope = slope._replace(sources=_like(last.fast.sources, dot(root, slope.r)))
         if last.slow.spread is not None:
             spread, sound = _smoothed_sources(last.slow.spread, carry.slow, root)
-        curvature = Curvature(
-            covariance_root(N, slack=1 / most_cancellation(N)), sensitivity, spread
-        )
-        return Carry(curvature, slope), sound & jnp.all(jnp.isfinite(curvature.root))
+        bend = covariance_root(N, slack=1 / most_cancellation(N))
+        return Carry(Curvature(bend, sensitivity, spread), slope), sound & lax.is_finite(bend[0, 0])
 
     score = _CovarianceScore(backward.constants, backward.wanted)
     return Twin(score, _no_information(cov, last.fast.totals), hand_back)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from dynax.core.system import Affine
 from dynax.inference.gaussian.covariance_form import symmetric
 from dynax.inference.gaussian.filtering import (
     FilterPass,
@@ -24,8 +25,8 @@ from dynax.inference.gaussian.filtering import (
 )
 from dynax.inference.gaussian.smoothing import gauge_covariance
 from dynax.inference.gaussian.spread import Gain
-from dynax.numerics.algebra import as_matrix, diagonal, dot, epsilon, gram, total
-from dynax.numerics.cholesky import cholesky
+from dynax.numerics.algebra import as_matrix, diagonal, dot, epsilon, gram, product, total
+from dynax.numerics.cholesky import cholesky, exceeds
 from dynax.numerics.recursion import Recursion
 
 _CHECK_EVERY = 16
@@ -39,8 +40,12 @@ def most_cancellation(x: Array) -> float:
 
 def is_well_conditioned(cov: Float[Array, "n n"]) -> Bool[Array, ""]:
     """Whether no combination of the variables has a far smaller variance than its terms."""
-    root = cholesky(cov - jnp.diag(diagonal(cov)) / most_cancellation(cov))[0]
-    return root[-1, -1] > 0
+    return exceeds(cov, diagonal(cov) / most_cancellation(cov))
+
+
+def symmetrised(cov: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """`symmetric`, worked out once however often it is read: a transpose is slow."""
+    return lax.optimization_barrier(symmetric(cov))
 
 
 class Prediction(NamedTuple):
@@ -69,34 +74,41 @@ class CovarianceFilter(Recursion):
     """`FilterPass`, with all sensors at once: a gain's `sensors` read the predicted mean."""
 
     constants: Quantities
+    transposed: Float[Array, " n*n"] | None
+    """A constant `F.T`, held flat so that XLA really transposes it, and only once."""
     keep: Keep = eqx.field(static=True)
 
     @classmethod
     def like(cls, careful: FilterPass) -> "CovarianceFilter":
         """The filter that leaves what `careful` does, with covariances in place of links."""
-        constants = careful.constants
-        return cls(
-            constants | {"Q": gram(constants["Q"])} if "Q" in constants else constants, careful.keep
-        )
+        constants = dict(careful.constants)
+        if "Q" in constants:
+            constants["Q"] = gram(constants["Q"])
+        return cls(constants, constants["F"].T.ravel() if "F" in constants else None, careful.keep)
+
+    def _transposed_transition(self, now: Quantities) -> Affine:
+        F = now["F"].T if self.transposed is None else self.transposed.reshape(now["F"].shape)
+        return transition(now | {"F": F})
 
     def plan(self, slow: Prediction, inputs: Quantities, earlier: None) -> tuple[Any, StepPlan]:
         """Update the covariance, and predict it at the next step."""
         now, most = self.constants | inputs, most_cancellation(slow.cov)
         present, (F, Q, _) = now["present"], transition(now)
+        Ft = self._transposed_transition(now).matrix
         H, unit = jnp.where(present[:, None], now["H"], 0), jnp.eye(len(present), dtype=F.dtype)
         R = jnp.where(present[:, None] & present[None], as_matrix(now["R"]), unit)
-        cross = dot(H, slow.cov)
-        root, unmix = cholesky(dot(cross, H.T) + R, unit)
-        gains = dot(unmix, cross)
-        filtered = slow.cov - gram(gains)
-        predicted = symmetric(dot(dot(F, filtered), F.T) + as_matrix(Q))
+        cross = product(H, slow.cov)
+        root, unmix = cholesky(product(cross, H.T) + R, unit)
+        gains = product(unmix, cross)
+        filtered = slow.cov - product(gains.T, gains)
+        predicted = symmetrised(product(product(F, filtered), Ft) + as_matrix(Q))
 
         logs = jnp.where(present, lax.log(diagonal(root)) + math.log(2 * math.pi) / 2, 0)
-        gain = Gain(unmix, dot(unmix, H), gains, jnp.ones_like(logs), None, -total(logs))
-        sound = jnp.all(dot(unmix * unmix, dot(H * H, slow.peak) + diagonal(R)) < most)
+        gain = Gain(unmix, product(unmix, H), gains, jnp.ones_like(logs), None, -total(logs))
+        sound = jnp.all(dot(unmix * unmix, dot(slow.peak, (H * H).T) + diagonal(R)) < most)
         sound &= jnp.all(slow.peak < most * diagonal(filtered))
-        sound &= jnp.all(dot(slow.peak, (F * F).T) < most * diagonal(predicted))
-        cov = symmetric(filtered) if self.keep in ("moments", "links") else None
+        sound &= jnp.all(dot(slow.peak, Ft * Ft) < most * diagonal(predicted))
+        cov = filtered if self.keep in ("moments", "links") else None
         return slow.then(predicted, sound), StepPlan(gain, cov)
 
     def apply(
@@ -108,7 +120,8 @@ class CovarianceFilter(Recursion):
         innovations = dot(gain.unmix, now["y"]) - dot(gain.sensors, fast.mean)
         mean = fast.mean + dot(innovations, gain.gains)
         term = gain.log_normaliser - 0.5 * dot(innovations, innovations)
-        progress = Progress(transition(now).mean(mean), fast.tally.add(term))
+        Ft, _, b = self._transposed_transition(now)
+        progress = Progress(dot(mean, Ft) if b is None else dot(mean, Ft) + b, fast.tally.add(term))
         if self.keep == "nothing":
             return progress, None
         return progress, (mean, plan.cov if self.keep == "moments" else innovations)

@@ -1,5 +1,6 @@
 """Sharing the steps of a series between the square-root passes and those in covariances."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -120,13 +121,10 @@ def _round_trip(
     def attempt(state: tuple[_Search, Sound]) -> tuple[_Search, Sound]:
         search, is_last = state
         start, stop, carry, (final, later, outputs) = search
-        carry, earliest, outputs = lax.cond(
-            start < stop,
-            lambda: round_trip_on_cpu(
-                forward, carry, backward, later, steps, Span(start, stop, outputs)
-            ),
-            lambda: RoundTrip(carry, later, outputs),
-        )
+        head_trip = functools.partial(round_trip_on_cpu, forward, carry, backward, later, steps)
+        idle = RoundTrip(carry, later, outputs)
+        span = Span(start, stop, outputs)
+        carry, earliest, outputs = lax.cond(start < stop, head_trip, lambda _: idle, span)
 
         def tail() -> tuple[RoundTrip, Sound]:
             passes = quick, _quick_start(carry), other.backward, other.last
