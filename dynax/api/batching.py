@@ -21,8 +21,9 @@ from dynax.api import tasks
 from dynax.core.arrays import AnyArray, is_traced
 from dynax.core.data import Data, as_data
 from dynax.core.errors import InputError, naming_series
+from dynax.core.packing import Group
 from dynax.core.precision import Precision, call_compiled, to_host
-from dynax.core.sequences import Group, Sequences
+from dynax.core.sequences import Sequences
 from dynax.core.time_variation import per_step_shapes, with_length
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import COLLAPSED, explain_failure, warn_of_collapse
@@ -55,6 +56,8 @@ def as_series(
 
     A `model` that keeps time lets an uneven pandas index through.
     """
+    if model is not None:
+        tasks.check_is_model(model)
     inputs = named_inputs(model, inputs)
     if not isinstance(y, Sequences):
         if mesh is None:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from dynax.api.tasks import check_is_model
 from dynax.core.arrays import as_array
-from dynax.core.data import as_input_tree, as_inputs
+from dynax.core.data import as_inputs
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import Labels, on_states, with_mean
 from dynax.core.precision import Precision, cast
@@ -92,6 +93,7 @@ def components(model: StateSpaceModel, result: Any, inputs: Any = None) -> dict[
         such as "trend.slope". Noise is no state, and has no entry. A variance is infinite
         while any state behind it is undetermined. A pandas result's index is kept.
     """
+    check_is_model(model)
     states = getattr(result, "states", result)
     if not isinstance(states, Moments) or np.ndim(states.mean) != 2:
         raise InputError(
@@ -102,10 +104,14 @@ def components(model: StateSpaceModel, result: Any, inputs: Any = None) -> dict[
     mean = as_array(states.mean, "result.mean")
     steps, size = mean.shape
     cov = as_array(states.cov, "result.cov").reshape(steps, size, size)
-    labels = Labels.of(states.mean, inputs if isinstance(states, Posterior) else None)
     if not isinstance(states, Posterior):
         # The inputs of a forecast cover the data too.
-        inputs = jax.tree.map(lambda rows: rows[-steps:], as_input_tree(inputs))
+        inputs = jax.tree.map(
+            lambda rows: getattr(rows, "iloc", rows)[-steps:],
+            inputs,
+            is_leaf=lambda node: type(node) in (list, tuple),
+        )
+    labels = Labels.of(states.mean, inputs)
     inputs = as_inputs(inputs, steps, "one for each step of the result")
     found = Precision.of(mean).run(_read, model, mean, cov, inputs)
     return {name: with_mean(part, on_states(part.mean, labels)) for name, part in found.items()}

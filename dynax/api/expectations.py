@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PyTree
 
 from dynax.api.batching import Batching
 from dynax.core.data import Data
-from dynax.core.sequences import Group
+from dynax.core.packing import Group
 from dynax.learning.em.family import Family, Term, Total
 from dynax.learning.minibatches import Sample
 from dynax.models.base import StateSpaceModel

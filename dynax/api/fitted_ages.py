@@ -21,13 +21,13 @@ from dynax.api.running import run_once, truncations, with_enough_states
 from dynax.api.starting import started
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
-from dynax.core.precision import Precision
-from dynax.core.sequences import Sequences, on_host
+from dynax.core.modules import with_fields
+from dynax.core.precision import Precision, on_host
+from dynax.core.sequences import Sequences
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.evidence import TRUNCATED, Evidence
 from dynax.learning.record import Status
 from dynax.learning.result import Fit
-from dynax.models.discrete.base import with_fields
 from dynax.models.discrete.hsmm import HSMM, TRACED_DWELL
 from dynax.models.parametric import named_inputs
 from dynax.models.ready.hsmm import UnstartedHSMM

@@ -20,9 +20,10 @@ from dynax.core.checks import check_count, check_key
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.many_results import by_series
+from dynax.core.packing import Group
 from dynax.core.parameters.base import Kind
 from dynax.core.precision import Precision
-from dynax.core.sequences import Group, Sequences
+from dynax.core.sequences import Sequences
 from dynax.inference.method import Method
 from dynax.inference.particle.method import ParticleFilter
 from dynax.inference.randomised import with_key

@@ -55,8 +55,8 @@ def _regime_probs(model: StateSpaceModel, state: Any) -> Any:
 
 
 @functools.cache
-def _tails(share: float) -> Callable[[Particles], Any]:
-    return lambda cloud: cloud.quantiles((share, 1 - share))
+def _quantile(level: float) -> Callable[[Particles], Any]:
+    return lambda cloud: cloud.quantiles((level,))[0]
 
 
 class Online(Summaries):
@@ -223,12 +223,11 @@ class Online(Summaries):
             raise InputError(f"{type(self._method).__name__} tracks no regimes. Use .mean.")
         return self._precision.run(_regime_probs, self._model, state)
 
-    def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
-        """The ends of each entry's central interval: for particles, their own quantiles."""
+    def quantile(self, level: float) -> AnyArray:
+        """Each entry's quantile, and so its `interval`: for particles, their own."""
         if not isinstance(state := self.state, Particles):
-            return super().interval(level)
-        lower, upper = self._precision.run(_tails((1 - check_level(level)) / 2), state)
-        return lower, upper
+            return super().quantile(level)
+        return self._precision.run(_quantile(check_level(level)), state)
 
     @property
     def window(self) -> Window:

@@ -9,7 +9,8 @@ from jaxtyping import Float
 from dynax.api.starting import each_series, started
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.sequences import Sequences, on_host
+from dynax.core.precision import on_host
+from dynax.core.sequences import Sequences
 from dynax.learning import driver
 from dynax.learning.driver import Options, Outcome
 from dynax.learning.layout import vector_of, with_vector

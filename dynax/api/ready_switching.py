@@ -9,13 +9,12 @@ import paramax
 
 from dynax.api.identifying import standardised_series
 from dynax.core.checks import check_count
-from dynax.core.data import Data, as_rows
+from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.parameters import covariance, free, positive, simplex
-from dynax.core.sequences import on_host
 from dynax.learning.regime_subspace import Plan, identify_regimes
 from dynax.models.base import StateSpaceModel
-from dynax.models.discrete.many_maxima import ManyMaxima
+from dynax.models.discrete.many_maxima import ManyMaxima, Random, one_by_one
 from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.switching.linear import SwitchingLinearGaussian
 from dynax.models.switching.sharing import per_regime, shared
@@ -42,13 +41,11 @@ class UnstartedSwitching(ManyMaxima, StateSpaceModel, paramax.AbstractUnwrappabl
 
     transition = emission = unwrap = initial
 
-    def started_from(self, y: Any, inputs: Any = None) -> SwitchingLinearGaussian:
-        """The wrapped model from which a fit to this series starts."""
-        return self.drawn([on_host(as_rows(y, inputs))], None)
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
+        """Each is drawn on its own."""
+        return one_by_one(self._drawn, series, count, random)
 
-    def drawn(
-        self, series: list[Data], random: np.random.Generator | None
-    ) -> SwitchingLinearGaussian:
+    def _drawn(self, series: list[Data], random: Random) -> SwitchingLinearGaussian:
         """A wrapped model that roughly explains the series."""
         if self.sensors not in (None, (shape := series[0].y.shape)[1]):
             raise InputError(f"y has shape {shape}, but the model has sensors={self.sensors}.")

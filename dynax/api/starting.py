@@ -8,10 +8,9 @@ from jaxtyping import Float
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.precision import Precision
-from dynax.core.sequences import Sequences, on_host
+from dynax.core.precision import Precision, on_host
+from dynax.core.sequences import Sequences
 from dynax.learning.layout import priors, vector_of
-from dynax.learning.restarts import generator
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.parametric import Parametric
@@ -40,9 +39,7 @@ def each_series(data: Data | Sequences) -> list[Data]:
 def started(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
     """The model from which to fit these data. Of many series, the longest speaks for all."""
     if isinstance(model, ManyMaxima) and model.has_guesses:
-        series = each_series(data)
-        with np.errstate(all="ignore"):
-            return model.sized(series).draws(series, 0, generator(None))[0]
+        return model.first_start(each_series(data))
     if not isinstance(model, Parametric) or not model.has_guesses:
         return model
     longest = data if isinstance(data, Data) else data.data(int(np.argmax(data.lengths)))

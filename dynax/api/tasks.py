@@ -32,7 +32,11 @@ Outcome = tuple[Any, Evidence | None]
 def check_is_model(model: Any) -> None:
     """Refuse anything else."""
     if not isinstance(model, StateSpaceModel):
-        raise InputError(f"model must be a dx.StateSpaceModel, not a {type(model).__name__}.")
+        hint = "Pass fit.model." if hasattr(model, "converged") else "The model comes before y."
+        hint = "Call it to make one." if callable(model) else hint
+        raise InputError(
+            f"model must be a dx.StateSpaceModel, not a {type(model).__name__}. {hint}"
+        )
 
 
 def unwrapped(model: StateSpaceModel, length: int | None) -> StateSpaceModel:

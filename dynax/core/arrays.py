@@ -1,5 +1,6 @@
 """Turning numbers, as users hold them, into floating-point arrays."""
 
+import datetime
 import numbers
 import re
 from decimal import Decimal
@@ -16,12 +17,19 @@ from dynax.core.errors import InputError
 AnyArray: TypeAlias = Any
 """A NumPy or a JAX array: results come in the kind that the data came in."""
 
+_TIMES = " Dates go in the index of y, and dx.time_steps(y.index, unit) gives the gaps as numbers."
 _NUMERAL = re.compile(r" *[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *")
 
 
 def is_traced(tree: PyTree) -> bool:
     """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The numbers of an array that is not being traced, and None for anything else."""
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
+    return np.asarray(value) if is_array and not is_traced(value) else None
 
 
 def is_pandas(value: Any) -> bool:
@@ -35,7 +43,8 @@ def _as_number(entry: Any, name: str) -> float:
     # pandas.NA is recognised by name, so that pandas need not be imported.
     if entry is None or entry is np.ma.masked or type(entry).__name__ == "NAType":
         return np.nan
-    raise InputError(f"{name} must hold real numbers, but holds a {type(entry).__name__}.")
+    hint = _TIMES * isinstance(entry, datetime.date | datetime.timedelta)
+    raise InputError(f"{name} must hold real numbers, but holds a {type(entry).__name__}.{hint}")
 
 
 def _from_objects(entries: np.ndarray, name: str) -> np.ndarray:
@@ -55,7 +64,8 @@ def _float_type(dtype: Any, name: str) -> type:
     if jnp.issubdtype(dtype, jnp.floating):
         return np.float32 if dtype.itemsize <= 4 else np.float64
     if dtype.kind not in "biu":
-        raise InputError(f"{name} must hold real numbers, but has dtype {dtype}.")
+        hint = _TIMES * (dtype.kind in "mM")
+        raise InputError(f"{name} must hold real numbers, but has dtype {dtype}.{hint}")
     return np.float64
 
 

@@ -35,7 +35,8 @@ def check_covariance(cov: np.ndarray, name: str, first_step: int | None = None) 
     check_finite(cov, name, first_step)
     is_matrix = cov.ndim - (first_step is not None) == 2
     variances = np.diagonal(cov, axis1=-2, axis2=-1) if is_matrix else cov
-    refuse(variances < 0, name, "has a negative variance", first_step)
+    is_lone = name.endswith("variance") and not cov.ndim
+    refuse(variances < 0, name, "is negative" if is_lone else "has a negative variance", first_step)
     if not is_matrix:
         return
     slack, sd = covariance_slack(cov.dtype), np.sqrt(variances, dtype=np.float64)
@@ -54,10 +55,10 @@ def check_count(count: Any, name: str) -> int:
     return int(count)
 
 
-def check_level(level: Any) -> float:
-    """`level`, which must be the probability of an interval."""
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+def check_level(level: Any, name: str = "level", example: float = 0.95) -> float:
+    """`level`, which must be a probability other than 0 and 1."""
+    if not hasattr(level, "__float__") or not 0 < level < 1:
+        raise InputError(f"{name} must lie between 0 and 1, such as {example}, not {level!r}.")
     return float(level)
 
 

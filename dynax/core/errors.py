@@ -17,9 +17,14 @@ class TruncationError(InferenceError):
 
 
 @contextlib.contextmanager
-def naming_series(number: int) -> Iterator[None]:
-    """Say, in any error raised inside, which of many series it is about."""
+def naming(subject: str, hint: str = "") -> Iterator[None]:
+    """Say, in any error raised inside, what it is about."""
     try:
         yield
     except (InputError, InferenceError) as error:
-        raise type(error)(f"Series {number}: {error}") from None
+        raise type(error)(f"{subject}: {error}{hint}") from None
+
+
+def naming_series(number: int) -> contextlib.AbstractContextManager:
+    """`naming` one of many series."""
+    return naming(f"Series {number}")

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray, is_pandas
 from dynax.core.frames.labels import Labels, on_states
-from dynax.core.sequences import Places
+from dynax.core.packing import Places
 from dynax.numerics.sharding import indexable
 
 
@@ -50,7 +50,9 @@ class Posteriors(eqx.Module):
     def __len__(self) -> int:
         return len(self.places.table)
 
-    def __getitem__(self, number: int) -> Any:
+    def __getitem__(self, number: int | slice) -> Any:
+        if isinstance(number, slice):
+            return [self[i] for i in range(len(self))[number]]
         group, row, length = self.places.table[number].tolist()
         post = indexable(self.groups[group]).of_series(row, length)
         labels = self.labels[number] if self.labels else None

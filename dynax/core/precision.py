@@ -74,6 +74,11 @@ def to_host(leaf: jax.Array) -> AnyArray:
     return np.array(leaf)[()]
 
 
+def on_host(tree: PyTree) -> PyTree:
+    """`tree` with its concrete arrays as NumPy's, from whichever devices and hosts."""
+    return jax.tree.map(lambda x: to_host(x) if isinstance(x, jax.Array) else x, tree)
+
+
 class Precision(NamedTuple):
     """The floating-point type of a computation, and whether NumPy arrays come out."""
 

@@ -17,6 +17,7 @@ from dynax.core.arrays import AnyArray
 from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
+from dynax.core.modules import with_fields
 
 
 class Variances(eqx.Module):
@@ -64,12 +65,16 @@ class Summaries:
     def _std(self) -> AnyArray:
         return self.cov.diagonal(axis1=-2, axis2=-1) ** 0.5
 
+    def quantile(self, level: float) -> AnyArray:
+        """The value that each entry falls below with probability `level`."""
+        mean = self.mean if hasattr(self.mean, "dtype") else np.asarray(self.mean)
+        reach = NormalDist().inv_cdf(check_level(level))
+        return labelled_like(mean + reach * self._std() if reach else +mean, self.mean)
+
     def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
         """The lower and upper ends of each entry's central interval of probability `level`."""
-        half_width = NormalDist().inv_cdf(0.5 + check_level(level) / 2) * self._std()
-        mean = self.mean if hasattr(self.mean, "dtype") else np.asarray(self.mean)
-        lower, upper = mean - half_width, mean + half_width
-        return labelled_like(lower, self.mean), labelled_like(upper, self.mean)
+        tail = (1 - check_level(level)) / 2
+        return self.quantile(tail), self.quantile(1 - tail)
 
 
 class Stepwise(eqx.Module):
@@ -85,11 +90,7 @@ class Stepwise(eqx.Module):
 
     def replaced(self, **fields: Any) -> Self:
         """The result with some fields changed."""
-        # Not `eqx.tree_at`, which finds a field by identity, and one array may be two fields.
-        new = object.__new__(type(self))
-        for name in (field.name for field in dataclasses.fields(self)):
-            object.__setattr__(new, name, fields.get(name, getattr(self, name)))
-        return new
+        return with_fields(self, **fields)
 
     def _mapped(self, function: Callable[[Any], Any], names: Any) -> Self:
         arrays = {

@@ -5,14 +5,8 @@ import numpy as np
 import scipy
 
 from dynax.core.arrays import AnyArray
-from dynax.core.errors import InputError
+from dynax.core.checks import check_level
 from dynax.core.frames.labels import labelled_like
-
-
-def check_probability(value: float, name: str, example: float) -> None:
-    """Refuse anything but a number strictly between 0 and 1."""
-    if not isinstance(value, float | np.floating) or not 0 < value < 1:
-        raise InputError(f"{name} must lie between 0 and 1, such as {example}, not {value!r}.")
 
 
 class ChiSquared(eqx.Module):
@@ -29,8 +23,7 @@ class ChiSquared(eqx.Module):
 
     def band(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
         """The lower and upper ends of each step's central interval of probability `level`."""
-        check_probability(level, "level", 0.95)
-        dof = np.asarray(self.dof)
+        level, dof = check_level(level), np.asarray(self.dof)
         counts = np.append(np.nan, np.arange(1, dof.max() + 1))
         lower, upper = (
             scipy.special.chdtri(counts, 0.5 + side * level / 2)[dof] for side in (1, -1)

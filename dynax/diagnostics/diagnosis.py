@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from dynax.core.arrays import is_pandas, is_traced
+from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.parameters import unwrap
 from dynax.core.sequences import Sequences
-from dynax.diagnostics.chi_squared import ChiSquared, check_probability, sum_of_squares
+from dynax.diagnostics.chi_squared import ChiSquared, sum_of_squares
 from dynax.diagnostics.findings import (
     GAUSSIAN_ADVICE,
     REGIME_ADVICE,
@@ -26,6 +27,7 @@ from dynax.diagnostics.pseudo import pseudo_residuals
 from dynax.diagnostics.whiteness import Correlogram, LjungBox, by_lag, check_lags
 from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.method import Method
+from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 
@@ -112,9 +114,9 @@ def _normal_errors(
         key = jax.random.key(0) if key is None else key
         found = pseudo_residuals(model, y, inputs=inputs, key=key)
         return found if isinstance(y, Sequences) else [found], REGIME_ADVICE
-    if key is not None:
-        raise InputError("key is for the exact method on a model with finitely many states.")
-    found = each_series(model, y, inputs, method, covariances=False)
+    if key is not None and method is None:
+        raise InputError("key is for a method that draws, or a model with finitely many states.")
+    found = each_series(model, y, inputs, with_key(method, key), covariances=False)
     return [own.standardised for own in found], GAUSSIAN_ADVICE
 
 
@@ -138,10 +140,10 @@ def diagnose(
         lags: How many steps back to look for correlation: by default 24, or fewer if the data
             are short.
         false_alarm_rate: How often at most a right model is to be reported as wrong.
-        key: For a model with finitely many states, which is tested through its forecast
-            pseudo-residuals: it randomises those of counts. By default, a fixed key.
+        key: For a method that draws. A model with finitely many states is tested through its
+            forecast pseudo-residuals, and this, or else a fixed key, randomises those of counts.
     """
-    check_probability(false_alarm_rate, "false_alarm_rate", 0.05)
+    check_level(false_alarm_rate, "false_alarm_rate", 0.05)
     parts, advice = _normal_errors(model, y, inputs, method, key)
     if is_traced(parts):
         raise InputError("diagnose answers in words, so it cannot be traced. Use dx.innovations.")

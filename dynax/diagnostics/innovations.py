@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+from jaxtyping import PRNGKeyArray
 
 from dynax.api import tasks
 from dynax.api.batching import as_series
@@ -15,6 +16,7 @@ from dynax.core.frames.labels import Labels, on_sensors
 from dynax.core.sequences import Sequences
 from dynax.diagnostics.chi_squared import ChiSquared, sum_of_squares
 from dynax.inference.method import Method
+from dynax.inference.randomised import with_key
 from dynax.inference.residuals import Residuals
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.sharding import indexable
@@ -66,8 +68,13 @@ def each_series(
 
 
 def innovations(
-    model: StateSpaceModel, y: Any, *, inputs: Any = None, method: Method | None = None
+    model: StateSpaceModel,
+    y: Any,
+    *,
+    inputs: Any = None,
+    method: Method | None = None,
+    key: PRNGKeyArray | None = None,
 ) -> Any:
     """The `Innovations` of `y`, or for `Sequences` a list with those of each series."""
-    found = each_series(model, y, inputs, method, covariances=True)
+    found = each_series(model, y, inputs, with_key(method, key), covariances=True)
     return found if isinstance(y, Sequences) else found[0]

@@ -11,7 +11,7 @@ from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.core.system import System
 from dynax.core.time_variation import PerStep
-from dynax.models.base import StateSpaceModel
+from dynax.models.base import StateSpaceModel, as_distribution
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.numerics.algebra import dot
 from dynax.numerics.roots import covariance_root, standard_deviations
@@ -34,19 +34,23 @@ def _any_model(
     model: StateSpaceModel, steps: int, inputs: PyTree, start: PyTree, key: PRNGKeyArray, dtype: Any
 ) -> tuple[PyTree, PyTree]:
     first_key, state_key, sensor_key = jax.random.split(key, 3)
-    first = cast(model.at(0).initial().sample(first_key), dtype)
+    first = cast(as_distribution(model.at(0).initial(), "initial").sample(first_key), dtype)
     first = first if start is None else _like(first, start)
 
     def move(x: PyTree, row: Any) -> tuple[PyTree, PyTree]:
         t, u, key = row
-        x = cast(model.at(t).transition(x, u).sample(key), dtype)
+        x = cast(as_distribution(model.at(t).transition(x, u), "transition").sample(key), dtype)
         return x, x
 
     times = jnp.arange(steps)
     rows = jax.tree.map(lambda x: x[1:], (times, inputs, jax.random.split(state_key, steps)))
     later = lax.scan(move, first, rows)[1]
     xs = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later)
-    emit = jax.vmap(lambda t, x, u, key: model.at(t).emission(x, u).sample(key))
+
+    @jax.vmap
+    def emit(t: Array, x: PyTree, u: PyTree, key: PRNGKeyArray) -> PyTree:
+        return as_distribution(model.at(t).emission(x, u), "emission").sample(key)
+
     return xs, cast(emit(times, xs, inputs, jax.random.split(sensor_key, steps)), dtype)
 
 

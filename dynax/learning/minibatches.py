@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynax.core.sequences import Group
+from dynax.core.packing import Group
 from dynax.learning.chunks import Rows, take
 
 

@@ -12,7 +12,7 @@ from dynax.core.angles import Angles, angle_mask, as_angles
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.distributions.entries import circular_entries
 from dynax.core.errors import InputError
-from dynax.models.base import StateSpaceModel
+from dynax.models.base import StateSpaceModel, as_distribution
 from dynax.models.nonlinear_gaussian import NonlinearGaussian
 from dynax.numerics.algebra import diagonal, outer
 
@@ -37,7 +37,7 @@ def moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
 
 def stated_moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
     """The moments of a distribution with NumPyro's names for them. `source` returned it."""
-    if isinstance(distribution, MultivariateNormal):
+    if isinstance(as_distribution(distribution, source), MultivariateNormal):
         mean, noise = distribution.moments()
         return mean.astype(dtype), noise.astype(dtype)
     # The variances of a vector event, such as a multinomial's, leave out its correlations.
@@ -79,7 +79,8 @@ def _with_variances(matrix: Float[Array, "m m"], variances: Array) -> Float[Arra
 
 def state_shape(model: StateSpaceModel) -> tuple[int, ...]:
     """The shape in which the model's own functions take a state."""
-    draw = jax.eval_shape(lambda key: model.initial().sample(key), jax.random.key(0))
+    key = jax.random.key(0)
+    draw = jax.eval_shape(lambda key: as_distribution(model.initial(), "initial").sample(key), key)
     if not hasattr(draw, "shape"):
         raise InputError(
             f"This method needs a state that is one array, not a {type(draw).__name__}."

@@ -8,7 +8,7 @@ import numpy as np
 import paramax
 from jaxtyping import Array, Float, PyTree
 
-from dynax.core.arrays import is_traced
+from dynax.core.arrays import concrete
 from dynax.core.checks import covariance_slack
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
@@ -126,8 +126,8 @@ class LinearGaussian(StateSpaceModel):
         start = {"m0": self.m0, "P0": known_covariance(self.P0)}
         check_quantities(quantities | start, inputs, first_step)
         states = self.start_partition().stationary
-        if states and isinstance(self.F, np.ndarray | jax.Array) and not is_traced(self.F):
-            check_stationary(np.atleast_2d(self.F), states)
+        if states and (F := concrete(self.F)) is not None:
+            check_stationary(np.atleast_2d(F), states)
 
     def slack(self, dtype: Any) -> float:
         """How far from valid a covariance may be, once held in this model and in `dtype`."""

@@ -16,6 +16,7 @@ from dynax.models.base import StateSpaceModel
 from dynax.models.quantities import (
     Size,
     as_quantity,
+    at_input,
     check_quantities,
     covariance_shape,
     step_shape,
@@ -111,12 +112,7 @@ class NonlinearGaussian(StateSpaceModel):
         return jnp.atleast_1d(value)
 
     def _noise(self, name: str, u: PyTree | None, size: Size) -> Array:
-        cov = paramax.unwrap(getattr(self, name))
-        if is_per_step(cov):
-            raise InputError(f"{name} is per_step, so choose a step first: model.at(step).")
-        if callable(cov) and u is None:
-            raise InputError(f"{name} is a function of the input u, so inputs are needed.")
-        cov = jnp.asarray(cov(u) if callable(cov) else cov)
+        cov = jnp.asarray(at_input(paramax.unwrap(getattr(self, name)), name, u))
         covariance_shape(name, cov.shape, size)
         return cov
 

@@ -15,10 +15,11 @@ import numpy as np
 import paramax
 from jaxtyping import Array, PyTree
 
-from dynax.core.arrays import as_own_array, is_traced
+from dynax.core.arrays import as_own_array, concrete
 from dynax.core.checks import check_covariance, check_finite
 from dynax.core.errors import InputError
 from dynax.core.time_variation import PerStep, is_per_step
+from dynax.models.columns import columns_in
 
 Shape = tuple[int, ...]
 
@@ -49,23 +50,42 @@ def step_shape(quantity: Any) -> Shape | None:
     return getattr(quantity, "shape", None)
 
 
+def _check_has_inputs(function: Any, name: str, inputs: PyTree | None) -> None:
+    if inputs is None:
+        subject = next((columns.user for columns in columns_in(function)), name)
+        raise InputError(f"{subject} is a function of the input u, so inputs are needed.")
+
+
+def at_input(quantity: Any, name: str, u: PyTree | None) -> Any:
+    """One step's value of a quantity, which may be a function of the input."""
+    if is_per_step(quantity):
+        raise InputError(f"{name} is per_step, so choose a step first: model.at(step).")
+    if not callable(quantity):
+        return quantity
+    _check_has_inputs(quantity, name, u)
+    return quantity(u)
+
+
 def evaluate(quantity: Any, name: str, inputs: PyTree | None) -> Any:
     """The quantity, with a function replaced by its value at each row of `inputs`."""
     if not callable(quantity):
         return quantity
-    if inputs is None:
-        raise InputError(f"{name} is a function of the input u, so inputs are needed.")
+    _check_has_inputs(quantity, name, inputs)
     return PerStep(jax.vmap(lambda u: jnp.asarray(quantity(u)))(inputs))
+
+
+def known_entries(quantity: Any) -> np.ndarray | None:
+    """All the numbers of a quantity, unless it is traced, wrapped or a function."""
+    return concrete(quantity.values if is_per_step(quantity) else quantity)
 
 
 def check_quantities(named: dict[str, Any], inputs: PyTree | None, first_step: int) -> None:
     """Refuse concrete values that are not finite, or not covariances where they must be."""
     for name, given in named.items():
         quantity = given if inputs is None else evaluate(given, name, inputs)
-        values = quantity.values if is_per_step(quantity) else quantity
-        if not isinstance(values, np.ndarray | np.generic | jax.Array) or is_traced(values):
+        values, step = known_entries(quantity), None
+        if values is None:
             continue
-        values, step = np.asarray(values), None
         if is_per_step(quantity):
             step = first_step if callable(given) else 0
             if step == 0 and name in ("F", "Q", "b", "B"):
@@ -85,6 +105,11 @@ class Size(NamedTuple):
 def _refusal(name: str, shape: Shape, allowed: list[Shape], *sizes: Size) -> InputError:
     reasons = " and ".join(dict.fromkeys(size.reason for size in sizes))
     options = " or ".join(map(str, dict.fromkeys(allowed)))
+    if len(shape) > 2:
+        return InputError(
+            f"{name} has shape {shape}, which is too many axes. For an entry at each step, pass "
+            f"dx.per_step({name}), with time first."
+        )
     return InputError(f"{name} has shape {shape}, but must have shape {options}, as {reasons}.")
 
 

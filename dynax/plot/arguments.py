@@ -15,7 +15,8 @@ def check_moments(result: Any, name: str) -> Any:
     if not hasattr(result, "interval") or len(getattr(mean, "shape", ())) != 2 or is_traced(mean):
         raise InputError(
             f"{name} must be what filter, smooth or forecast returns for one series, outside "
-            "jax.jit. Of the results for dx.Sequences, pick one, as in posts[0]."
+            "jax.jit. Of the results for dx.Sequences, pick one, as in posts[0]. For the "
+            "probabilities of regimes, use dx.plot.regimes."
         )
     return result
 
@@ -34,6 +35,12 @@ def column_names(values: Any) -> list[Any] | None:
         return None
     names = list(values.columns) if values.ndim == 2 else [values.name]
     return None if names in ([None], list(range(len(names)))) else names
+
+
+def sensor_names(count: int, *sources: Any) -> list[Any]:
+    """The column names of the first of `sources` that has any, or else numbered ones."""
+    numbered = [f"y[{i}]" for i in range(count)] if count > 1 else ["y"]
+    return next(filter(None, map(column_names, sources)), numbered)
 
 
 def as_selection(chosen: Any, count: int, name: str) -> list[int]:

@@ -129,8 +129,7 @@ def forecast(
     dots = _observed(observed, len(bands), "sensors")
     if observed is not None and dots[-1] is None:
         raise InputError(f"observed needs a column for each of the {len(bands)} sensors.")
-    numbered = [f"y[{i}]" for i in range(len(bands))] if len(bands) > 1 else ["y"]
-    own = arguments.column_names(result.mean) or arguments.column_names(observed) or numbered
+    own = arguments.sensor_names(len(bands), result.mean, observed)
     names = arguments.as_names(names, [own[place] for place in places])
     panels = [_Panel(name, bands[i], dots[i]) for name, i in zip(names, places, strict=True)]
     past, future = _past_and_future(observed, result.mean, times)

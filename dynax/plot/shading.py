@@ -127,8 +127,7 @@ def regimes(
     each = canvas.each_axes(ax, len(columns) + (not columns or np.size(ax) != len(columns)))
     x, colors = canvas.positions(times), _colors(count)
     edges, shaded = _edges(x), path[:, None] == np.array(places)
-    numbered = [f"y[{i}]" for i in range(len(columns))] if len(columns) > 1 else ["y"]
-    sensors = arguments.column_names(observed) or numbered
+    sensors = arguments.sensor_names(len(columns), observed)
     for panel, own_ax in enumerate(each):
         canvas.set_time_axis(own_ax, times)
         is_data = panel < len(columns)

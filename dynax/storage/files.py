@@ -10,6 +10,7 @@ import jax
 from dynax.core.arrays import is_traced
 from dynax.core.errors import InputError
 from dynax.learning.layout import named_arrays
+from dynax.learning.mcmc.result import Chains
 from dynax.storage import archive
 from dynax.storage.arrays import is_array
 from dynax.storage.reading import ABSENT, Place, Reader
@@ -29,10 +30,10 @@ def _check_savable(value: Any) -> None:
     if is_traced(value):
         raise InputError("save cannot be called under jit, vmap or grad. Save their result.")
     for leaf in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, eqx.Module)):
-        if not (isinstance(leaf, eqx.Module) or is_array(leaf) or is_plain(leaf)):
+        if not (isinstance(leaf, eqx.Module | Chains) or is_array(leaf) or is_plain(leaf)):
             raise InputError(
-                f"save takes models, filter states, arrays, and lists or dicts of them, not a "
-                f"{type(leaf).__name__}. Of a fit, save fit.model."
+                "save takes models, filter states, results, arrays, and lists or dicts of them, "
+                f"not a {type(leaf).__name__}. Of a fit, save fit.model; of an Online, its state."
             )
 
 
@@ -43,7 +44,7 @@ def _batch(value: Any) -> tuple[int, ...]:
 
 
 def save(value: Any, path: str | os.PathLike) -> None:
-    """Write a model, a filter state, or a list or dict of them, to the file at `path`.
+    """Write a model, a filter state, a result, or a list or dict of them, to the file at `path`.
 
     A file that is already there stays whole until the new one is.
     """
@@ -60,6 +61,7 @@ def load(path: str | os.PathLike, *, like: Any = None) -> Any:
         path: The file.
         like: A value of the same form, needed if the saved one held classes or functions
             that are not dynax's. It supplies that code, and the file supplies all else.
+            For `Chains`, their model will do.
     """
     path = _as_path(path)
     try:

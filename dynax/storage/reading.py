@@ -8,9 +8,16 @@ import numpy as np
 from dynax.core.arrays import as_array
 from dynax.core.errors import InputError
 from dynax.storage.arrays import is_array, unpack_array
-from dynax.storage.registry import TYPES, Fields
+from dynax.storage.codecs import Fields
+from dynax.storage.registry import TYPES
 from dynax.storage.wrappers import MAKERS, is_wrapper, wrapper
-from dynax.storage.writing import code_name, is_plain, name_and_fields, with_user_fields
+from dynax.storage.writing import (
+    code_name,
+    is_plain,
+    name_and_fields,
+    user_fields,
+    with_user_fields,
+)
 
 ABSENT: Any = object()
 """The template of a value for which there is none. None is a value like any other."""
@@ -118,9 +125,14 @@ class Reader(NamedTuple):
                     "model of the same form, with any values, and pass it as like=."
                 )
             return {}
-        if _in_words(place.like) != saved:
+        if node["type"] == "user" and code_name(place.like) == saved:
+            likes = user_fields(place.like)  # Its class may have been registered since.
+        elif _in_words(place.like) == saved:
+            likes = name_and_fields(place.like)[1]
+        elif saved == "Chains":
+            likes = {"model": place.like}  # Nobody has other chains of the same shapes.
+        else:
             raise place.mismatch(saved)
-        likes = name_and_fields(place.like)[1]
         if node["type"] not in TYPES and likes.keys() != node["fields"].keys():
             raise place.mismatch(f"the fields {list(node['fields'])}", str(list(likes)))
         return likes

@@ -15,8 +15,8 @@ from dynax.core.parameters.bounded import Interval, Positive, Simplex
 from dynax.core.parameters.covariance import Covariance
 from dynax.core.parameters.free import Free
 from dynax.core.parameters.stable import Autoregression, PartlyFixed, StableMatrix
-from dynax.core.sequences import on_host
-from dynax.storage.registry import Fields, by_fields
+from dynax.core.precision import on_host
+from dynax.storage.codecs import Fields, by_fields
 
 MAKERS = {
     "free": parameters.free,

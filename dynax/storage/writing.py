@@ -10,8 +10,10 @@ import numpy as np
 
 from dynax.core.arrays import is_pandas
 from dynax.core.errors import InputError
+from dynax.core.frames.labels import Labels
 from dynax.storage.arrays import is_array, pack_array
-from dynax.storage.registry import NAMES, TYPES, Fields, by_fields
+from dynax.storage.codecs import Fields, by_fields
+from dynax.storage.registry import NAMES, TYPES
 from dynax.storage.wrappers import is_wrapper, wrapper_fields
 
 _UNSAVED_DATA = (bytes, complex, set, frozenset, range, datetime.date, datetime.timedelta)
@@ -71,7 +73,12 @@ def describe(value: Any, arrays: list[np.ndarray]) -> Any:
         return value
     if is_array(value):
         return pack_array(value, arrays)
-    if is_pandas(value) or isinstance(value, _UNSAVED_DATA):
+    if is_pandas(value) or isinstance(value, Labels):
+        raise InputError(
+            "A file holds no pandas object, nor a result with pandas labels. Write tables such as "
+            "result.mean with pandas, or save the result for y.to_numpy()."
+        )
+    if isinstance(value, _UNSAVED_DATA):
         raise InputError(
             f"A {type(value).__name__} holds data, but cannot be saved. Hold it as arrays, lists "
             "or dicts."

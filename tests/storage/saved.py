@@ -3,8 +3,11 @@
 import numpy as np
 
 import dynax as dx
+from dynax.core.precision import Precision
 from dynax.inference.ensemble.ensemble import Ensemble
 from dynax.inference.particle.cloud import Parents, Particles
+from dynax.learning.mcmc.driver import Run
+from dynax.learning.mcmc.samplers import Point
 
 COV = np.array([[2.0, 0.5], [0.5, 1.0]])
 
@@ -59,3 +62,22 @@ def sampled():
             values, log_weights, np.arange(2, dtype=np.int32), np.float64(1.6), step, (0,), parents
         ),
     }
+
+
+def unnamed():
+    """format_1_unnamed.dynax holds these as code, from before their classes were registered."""
+    matrix = dx.simplex([[0.9, 0.1], [0.2, 0.8]])
+    return {
+        "hmm": dx.hmm(2, [dx.Gamma, dx.VonMises], transition_matrix=matrix),
+        "hsmm": dx.hsmm(2, dx.Poisson),
+        "factorial": dx.factorial_hmm(2, 3),
+        "switching": dx.switching(2, 1),
+        "state": dx.RegimeState(np.int32(1), np.ones(2)),
+    }
+
+
+def chains(model):
+    """Draws of one number, at unconstrained positions 0 to 1. format_1_chains.dynax has some."""
+    position, zeros = np.linspace(0, 1, 16).reshape(2, 8, 1), np.zeros((2, 8))
+    run = Run(Point(position, zeros, zeros, None), zeros + 0.5, 0.0, 0.25, None)
+    return dx.Chains(model, run, np.ones((2, 8, 3, 1)), Precision(np.dtype(float), True))

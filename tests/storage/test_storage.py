@@ -13,10 +13,11 @@ import pytest
 import dynax as dx
 from dynax.core.distributions.base import Distribution
 from dynax.core.parameters.base import ArrayParameter
+from dynax.core.results import Stepwise
 from dynax.models.ready.part import Part
 from dynax.storage import registry, wrappers
 from tests.learning.problems import NILE, level
-from tests.storage.saved import COV, everything, sampled
+from tests.storage.saved import COV, chains, everything, sampled, unnamed
 
 FORMAT_1 = Path(__file__).with_name("format_1.dynax")
 
@@ -46,7 +47,7 @@ def rewrite(path, change):
 def test_everything_comes_back_exactly(path):
     plain = [None, True, 3, "a", 0.1, -np.inf, np.float32(2), (1, ()), jnp.ones(2, jnp.bfloat16)]
     by_number = {7: level(), 3: dx.Posterior(np.ones((1, 1)), np.ones((1, 1, 1)), np.float64(2))}
-    for value in (everything(), sampled(), by_number, jax.device_put(level()), plain):
+    for value in (everything(), sampled(), unnamed(), by_number, jax.device_put(level()), plain):
         dx.save(value, path)
         assert_identical(dx.load(path), value)
         assert_identical(dx.load(path, like=value), value)
@@ -103,17 +104,49 @@ def test_every_part_and_wrapper_has_a_name():
     assert own <= {*registry.NAMES, *wrappers.COORDINATES.values()}
 
 
-def test_every_model_and_distribution_with_values_has_a_name():
+def test_every_model_distribution_and_result_has_a_name():
     def below(cls):
         return {c for sub in cls.__subclasses__() for c in {sub} | below(sub)}
 
-    own = {c for c in below(dx.StateSpaceModel) | below(Distribution) if not inspect.isabstract(c)}
-    unnamed = {c.__name__ for c in own - {*registry.NAMES} if c.__module__[:6] == "dynax."}
-    # These two and private classes live only within a call. The rest have no values until a fit.
-    assert {name for name in unnamed if not name.startswith(("Unstarted", "_"))} == {
-        "Pair",
-        "UnderWay",
-    }
+    inspect.getmembers(dx)  # Names load on first use.
+    own = below(dx.StateSpaceModel) | below(Distribution) | below(Stepwise)
+    left = {c for c in own - {*registry.NAMES} if not inspect.isabstract(c)}
+    names = {c.__name__ for c in left if c.__module__[:6] == "dynax."}
+    # These two and private classes live only within a call.
+    assert {name for name in names if not name.startswith("_")} <= {"Pair", "UnderWay"}
+
+
+def test_what_was_saved_as_code_before_its_class_had_a_name_still_loads():
+    other = unnamed() | {"state": dx.RegimeState(np.int32(0), np.zeros(2))}
+    loaded = dx.load(FORMAT_1.with_name("format_1_unnamed.dynax"), like=other)
+    assert bool(eqx.tree_equal(loaded, unnamed(), rtol=1e-12))
+
+
+def test_chains_of_format_1_still_mean_the_same():
+    loaded = dx.load(FORMAT_1.with_name("format_1_chains.dynax"))
+    variances = np.exp(np.linspace(0, 1, 16)).reshape(2, 8)
+    np.testing.assert_allclose(loaded.params["level.variance"], variances)
+    assert (loaded.noise, loaded.paths.shape) == (0.25, (2, 8, 3, 1))
+    assert loaded.summary() == chains(dx.level()).summary()
+
+
+def test_chains_take_their_code_from_a_model(path):
+    def walk(q):
+        return dx.level(q)
+
+    saved = chains(dx.parametric(walk, q=dx.positive(1.0)))
+    dx.save(saved, path)
+    for like in (dx.parametric(walk, q=dx.positive(5.0)), saved):
+        assert_identical(dx.load(path, like=like).model_at(1, 3), saved.model_at(1, 3))
+    with pytest.raises(dx.InputError, match="At model it has parametric, but like= has sum"):
+        dx.load(path, like=dx.level())
+
+
+def test_many_series_and_their_results_come_back(path):
+    many = dx.Sequences([NILE[:5], NILE[:3]], [{"u": np.arange(6)}, {"u": np.arange(4)}])
+    for value in (many, dx.filter(level(), dx.Sequences([NILE[:5], NILE[:3]]))):
+        dx.save(value, path)
+        assert_identical(dx.load(path), value)
 
 
 def test_a_distribution_that_was_saved_with_lists_fits_its_template(path):
@@ -242,7 +275,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         (lambda path: dx.save(path, level()), r"save\(model, path\)"),
         (lambda path: dx.save(dx.fit(level(), NILE), path), r"fit\.model"),
         (lambda path: dx.save(np.array(["a"], object), path), "numbers"),
-        (lambda path: dx.save(dx.Moments(pd.Series([1.0]), 1.0), path), "Series holds data"),
+        (lambda path: dx.save(dx.Moments(pd.Series([1.0]), 1.0), path), "with pandas"),
         (lambda path: dx.save(level(), path.parent), "folder"),
         (lambda path: jax.jit(lambda model: dx.save(model, path))(level()), "under jit"),
     ],

@@ -30,11 +30,11 @@ def time_steps(index: Any, unit: Any = None) -> Any:
 
     index = pd.Index(index.index if isinstance(index, pd.DataFrame) else index)
     times = _sorted_times(index)
-    if (times.dtype.kind in "mM") != (unit is not None):
-        raise InputError('unit, such as "1s" or "1D", is needed for dates and durations only.')
+    if times.dtype.kind not in "mM" and unit is not None:
+        raise InputError("unit is for dates and durations. Numbers and periods have their own.")
     gaps = np.diff(stamps.elapsed(times), prepend=0.0)
-    if unit is not None:
-        gaps /= pd.to_timedelta([unit]).to_numpy() / np.timedelta64(1, times.unit)
+    if times.dtype.kind in "mM":
+        gaps /= stamps.duration(unit) / np.timedelta64(1, times.unit)
     return pd.Series(gaps, index, name="dt")
 
 
@@ -77,9 +77,25 @@ def _clocks(times: Any, model: Any, inputs: PyTree) -> Iterator[Float[np.ndarray
                     yield column
 
 
+def _has_clock(times: Any, model: Any, inputs: PyTree) -> bool:
+    return any(True for _ in _clocks(times, model, inputs))
+
+
 def _keeps_time(times: Any, model: Any, inputs: PyTree) -> bool:
     """Whether the model can tell a long gap from a short one."""
-    return any(True for _ in _clocks(times, model, inputs)) or _transition_varies(model)
+    return _has_clock(times, model, inputs) or _transition_varies(model)
+
+
+def _check_gaps_are_not_times(times: Any, model: Any, inputs: PyTree) -> None:
+    """Refuse the times themselves as the `dt` of a ready-made model."""
+    if not getattr(model, "reads_time_steps", False) or len(times) < 4 or is_traced(inputs):
+        return
+    changes = jax.tree.map(lambda x: np.diff(np.asarray(x, float), axis=0, prepend=0), inputs)
+    if _has_clock(times, None, changes) and not _has_clock(times, None, inputs):
+        raise InputError(
+            "inputs holds the times themselves, but dt is the time since the step before. Pass "
+            "dx.time_steps(y.index, unit). If the inputs are right, pass y.to_numpy()."
+        )
 
 
 def check_spacing(labels: Labels | None, model: Any, inputs: PyTree) -> None:
@@ -89,8 +105,10 @@ def check_spacing(labels: Labels | None, model: Any, inputs: PyTree) -> None:
     from dynax.core.frames import unevenness
 
     times = _sorted_times(labels.index)
-    if len(times) > 1 and _step(times) is None and not _keeps_time(times, model, inputs):
-        raise InputError(unevenness.why_uneven(times))
+    if len(times) > 1 and _step(times) is None:
+        if not _keeps_time(times, model, inputs):
+            raise InputError(unevenness.why_uneven(times))
+        _check_gaps_are_not_times(times, model, inputs)
 
 
 def labels_ahead(labels: Labels | None, model: Any, inputs: PyTree, steps: int) -> Labels | None:

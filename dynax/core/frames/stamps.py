@@ -1,5 +1,7 @@
 """Reading an index as times: their order, their step, and the times that follow them."""
 
+import contextlib
+import datetime
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,6 +65,16 @@ def elapsed(times: Any) -> Float[np.ndarray, " T"]:
     """The time since the first stamp, in the index's own unit."""
     numbers = times.to_numpy() if times.dtype.kind in "if" else times.asi8
     return (numbers - numbers[0]).astype(np.float64)
+
+
+def duration(unit: Any) -> np.timedelta64:
+    """A user's unit of time, such as "s", "15min" or a `timedelta`."""
+    with contextlib.suppress(ValueError):
+        if isinstance(unit, str | datetime.timedelta | np.timedelta64):
+            length: Any = pd.Timedelta(f"1{unit}" if str(unit).isalpha() else unit)
+            if length > pd.Timedelta(0):
+                return length.to_timedelta64()
+    raise InputError(f'Dates and durations need a unit, such as "1s" or "1D", not {unit!r}.')
 
 
 def usual(gaps: Any) -> Any:

@@ -96,10 +96,24 @@ def _why_skipped(times: Any, first: Any, count: int, fix: str) -> str:
     )
 
 
+def _date_format(times: Any) -> str | None:
+    """That of whole numbers such as 201001 or 20100131, if all are dates of these centuries."""
+    if times.dtype.kind != "i" or str(times[0])[:2] not in ("18", "19", "20"):
+        return None
+    form = {6: "%Y%m", 8: "%Y%m%d"}.get(len(str(times[0])))
+    is_dated = form and not pd.to_datetime(times.astype(str), format=form, errors="coerce").hasnans
+    return form if is_dated else None
+
+
 def why_uneven(times: Any) -> str:
     """The message for sorted times that have no one step."""
     if not times.is_unique:
         return _why_repeated(times)
+    if form := _date_format(times):
+        return (
+            f"The index of y holds dates as numbers, such as {times[0]}, which are not evenly "
+            f"spaced. Parse them with pd.to_datetime(y.index, format={form!r}). {BY_ROW}"
+        )
     if isinstance(times, pd.DatetimeIndex) and (found := _skipped_dates(times)):
         return _why_skipped(times, found[0][0], len(found[0]), found[1])
     gaps = np.diff(elapsed(times))

@@ -80,11 +80,6 @@ class RegimeForecast(Forecast):
         found = precision.run(search, self.weights, self.components, levels)
         return labelled_like(found, self.mean)
 
-    def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
-        """The quantiles that leave at most `(1 - level) / 2` of the mixture on each side."""
-        tail = (1 - check_level(level)) / 2
-        return self.quantile(tail), self.quantile(1 - tail)
-
 
 def if_arrays(distribution: Any) -> Any:
     """The distribution, or None if compiled code could not return it."""

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
+from dynax.core.modules import with_fields
 from dynax.core.moves import Matrix
 from dynax.core.parameters.backend import matmul
 from dynax.core.precision import cast
@@ -28,7 +29,6 @@ from dynax.inference.discrete import passes, paths
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import Evidence
 from dynax.inference.variational.ascent import Ascent, Bounded, Summit
-from dynax.models.discrete.base import with_fields
 from dynax.models.discrete.factorial import FactorialHMM
 from dynax.numerics.algebra import as_matrix, diagonal, gram, take
 from dynax.numerics.chunking import for_whole_batch

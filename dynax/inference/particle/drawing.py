@@ -21,7 +21,7 @@ from dynax.core.distributions import MultivariateNormal, Normal
 from dynax.core.errors import InputError
 from dynax.core.masking import gaussian_log_density, masked_log_prob
 from dynax.core.precision import cast
-from dynax.models.base import StateSpaceModel
+from dynax.models.base import StateSpaceModel, as_distribution
 from dynax.numerics.algebra import dot
 from dynax.numerics.derivatives import is_perturbed, pin
 from dynax.numerics.jumps import may_jump
@@ -33,11 +33,13 @@ from dynax.numerics.windows import row_shapes
 Source = Callable[[PyTree], Any]
 """From one particle to the distribution of what comes of it."""
 
+_SOURCES = "Each of initial, transition, emission and a proposal"
+
 
 def _abstractly(question: Callable[[Any], Any], source: Source, one: PyTree) -> Any:
     """What `question` says of a particle's distribution, from its types and shapes alone."""
     answers = []
-    jax.eval_shape(lambda x: answers.append(question(source(x))), one)
+    jax.eval_shape(lambda x: answers.append(question(as_distribution(source(x), _SOURCES))), one)
     return answers[0]
 
 

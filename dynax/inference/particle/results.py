@@ -7,7 +7,6 @@ import equinox as eqx
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.arrays import AnyArray
-from dynax.core.checks import check_level
 from dynax.core.errors import InputError
 from dynax.core.frames.labels import labelled_like
 from dynax.core.results import Forecast, Moments, Posterior
@@ -32,11 +31,6 @@ class Quantiles:
             f"The {level:g} quantile was not kept. Ask for it with ParticleFilter(quantiles=[...])."
         )
 
-    def interval(self, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
-        """The lower and upper ends of each entry's central interval of probability `level`."""
-        tail = (1 - check_level(level)) / 2
-        return self.quantile(tail), self.quantile(1 - tail)
-
 
 class SampleMoments(Quantiles, Moments):
     """The moments and quantiles of a weighted sample."""
@@ -50,7 +44,8 @@ class SampleMoments(Quantiles, Moments):
     ) -> "SampleMoments":
         """Those of one step."""
         found = weighted_moments(points, weights)
-        return cls(found.mean, found.cov, weighted_quantiles(points, weights, levels), levels)
+        quantiles = weighted_quantiles(points, weights, levels, found)
+        return cls(found.mean, found.cov, quantiles, levels)
 
 
 class ParticlePosterior(Quantiles, Posterior):

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
 from dynax.core.parameters.backend import namespace
-from dynax.core.sequences import Sequences, on_host
+from dynax.core.precision import on_host
+from dynax.core.sequences import Sequences
 
 
 class Dense(eqx.Module):

@@ -12,6 +12,7 @@ import paramax
 from jaxtyping import Array, Float
 
 from dynax.core.data import Data
+from dynax.core.modules import with_fields
 from dynax.core.moves import Matrix
 from dynax.core.precision import cast
 from dynax.inference.method import Method
@@ -19,7 +20,6 @@ from dynax.learning.em.ascent import ascend
 from dynax.learning.em.discrete import DiscreteFamily, Uses, expected_log
 from dynax.learning.em.family import Term, Total
 from dynax.learning.layout import named_arrays
-from dynax.models.discrete.base import with_fields
 from dynax.models.discrete.hsmm import HSMM
 
 

@@ -19,9 +19,9 @@ from dynax.core.distributions import MultivariateNormal
 from dynax.core.distributions.repeated import repeated_log_prob
 from dynax.core.errors import InputError
 from dynax.core.moves import Matrix, Moves
+from dynax.models.columns import input_names
 from dynax.models.discrete.base import DiscreteModel, Past, check_size
 from dynax.models.discrete.chain import check_chain, first_regime_probs, matrix_at
-from dynax.models.discrete.covariates import input_names
 from dynax.models.discrete.lagged import Lagged, regimes_of, unchanged
 from dynax.numerics.algebra import take
 

@@ -2,19 +2,15 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PyTree
 
-from dynax.core.arrays import is_traced
 from dynax.core.checks import check_finite
 from dynax.core.distributions import MultivariateNormal
 from dynax.core.errors import InputError
-from dynax.core.time_variation import is_per_step
 from dynax.models.discrete.autoregression import Autoregression, Dynamics, Sizes
-from dynax.models.discrete.chain import as_initial_probs, at_input, count_regimes
-from dynax.models.quantities import Shape, as_quantity, step_shape
+from dynax.models.discrete.chain import as_initial_probs, count_regimes
+from dynax.models.quantities import Shape, as_quantity, at_input, known_entries, step_shape
 
 
 def check_parameters(variance: Any, axes: tuple[str, ...], **others: Any) -> None:
@@ -23,9 +19,8 @@ def check_parameters(variance: Any, axes: tuple[str, ...], **others: Any) -> Non
     `axes` names those that the variance leads with.
     """
     for name, quantity in others.items():
-        values = quantity.values if is_per_step(quantity) else quantity
-        if isinstance(values, np.ndarray | jax.Array) and not is_traced(values):
-            check_finite(np.asarray(values), name)
+        if (values := known_entries(quantity)) is not None:
+            check_finite(values, name)
     try:
         MultivariateNormal(0.0, variance).check_values("noise", axes)
     except InputError as error:

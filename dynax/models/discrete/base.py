@@ -1,7 +1,6 @@
 """What the forward-backward algorithm needs to know of a model."""
 
 import abc
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -32,14 +31,6 @@ def check_size(size: int, reason: str, alternative: str) -> None:
             f"{reason} make {size:,} expanded states, but exact inference takes at most "
             f"{MOST_STATES:,}. {alternative}"
         )
-
-
-def with_fields(source: Any, cls: Any = None, /, **changed: Any) -> Any:
-    """A copy of a model with some fields changed, or as another class. No checks are run."""
-    made, given = object.__new__(cls or type(source)), vars(source) | changed
-    for field in dataclasses.fields(made):
-        object.__setattr__(made, field.name, given[field.name])
-    return made
 
 
 class DiscreteModel(StateSpaceModel):

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import paramax
 from jaxtyping import Array, Float, PyTree
 
-from dynax.core.arrays import is_traced
+from dynax.core.arrays import concrete
 from dynax.core.errors import InputError
 from dynax.core.probabilities import (
     check_one_stationary,
@@ -17,7 +15,7 @@ from dynax.core.probabilities import (
     stationary_probs,
 )
 from dynax.core.time_variation import is_per_step
-from dynax.models.quantities import as_quantity, evaluate, step_shape
+from dynax.models.quantities import as_quantity, at_input, evaluate, known_entries, step_shape
 from dynax.models.starts import Start
 
 
@@ -47,15 +45,6 @@ def count_regimes(initial_probs: Any, transition_matrix: Any) -> int | None:
     return (first or matrix or (None,))[0]
 
 
-def at_input(quantity: Any, name: str, u: PyTree | None) -> Any:
-    """One step's value of a quantity, which may be a function of the input."""
-    if is_per_step(quantity):
-        raise InputError(f"{name} is per_step, so choose a step first: model.at(step).")
-    if callable(quantity) and u is None:
-        raise InputError(f"{name} is a function of the input u, so inputs are needed.")
-    return quantity(u) if callable(quantity) else quantity
-
-
 def matrix_at(transition_matrix: Any, u: PyTree | None, count: int) -> Float[Array, "K K"]:
     """One step's transition matrix; NaN if it is none."""
     matrix = jnp.asarray(at_input(transition_matrix, "transition_matrix", u))
@@ -75,22 +64,17 @@ def first_regime_probs(
     return nan_unless_probs(jnp.asarray(initial_probs))
 
 
-def _concrete(values: Any) -> np.ndarray | None:
-    is_array = isinstance(values, np.ndarray | jax.Array) and not is_traced(values)
-    return np.asarray(values) if is_array else None
-
-
 def check_chain(
     initial_probs: Any, transition_matrix: Any, inputs: PyTree | None, first_step: int
 ) -> None:
     """Refuse concrete values that are not probabilities."""
-    if (first := _concrete(initial_probs)) is not None:
+    if (first := concrete(initial_probs)) is not None:
         check_probs(first, "initial_probs")
     given, is_stationary = transition_matrix, isinstance(initial_probs, Start)
     if isinstance(given, paramax.AbstractUnwrappable):
         return
     quantity = given if inputs is None else evaluate(given, "transition_matrix", inputs)
-    values = _concrete(quantity.values if is_per_step(quantity) else quantity)
+    values = known_entries(quantity)
     if values is None:
         return
     step = (first_step if callable(given) else 0) if is_per_step(quantity) else None

@@ -19,9 +19,8 @@ from dynax.core.errors import InputError
 from dynax.core.parameters import Parameter, free
 from dynax.core.parameters.bounded import Interval
 from dynax.core.parameters.moving import moved_to
+from dynax.models.columns import Columns, as_columns
 from dynax.models.ready.arguments import as_parameter, known_value, learned_entries
-from dynax.models.ready.inputs import Columns
-from dynax.models.ready.regression import as_columns
 
 _INVERSE_LINKS = {
     "identity": lambda x: x,
@@ -60,12 +59,6 @@ class WithCovariates(eqx.Module):
         """With its learned intercept moved, so as to give `value` where the regressors are 0."""
         intercept = moved_to(self.intercept, _linked(value, self.link))
         return dataclasses.replace(self, intercept=intercept)
-
-
-def input_names(tree: PyTree) -> tuple[str, ...]:
-    """The inputs that any part of `tree` reads by name."""
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Columns))
-    return tuple(name for x in nodes if isinstance(x, Columns) for name in x.names or ())
 
 
 def _choose_link(value: Any, link: str | None) -> str:

@@ -12,7 +12,7 @@ from dynax.core.arrays import is_traced
 from dynax.core.categorical import Categorical
 from dynax.core.checks import check_finite
 from dynax.core.distributions import MultivariateNormal
-from dynax.core.errors import InputError
+from dynax.core.errors import InputError, naming
 from dynax.core.moves import Moves
 from dynax.core.parameters.backend import matmul
 from dynax.core.probabilities import nan_unless_probs, stationary_probs
@@ -133,10 +133,8 @@ class FactorialHMM(DiscreteModel):
         plain: Any = paramax.unwrap(self)
         for chain, matrix in enumerate(np.asarray(plain.transition_matrix)):
             first = plain.initial_probs
-            try:
+            with naming(f"Chain {chain}"):
                 check_chain(first if isinstance(first, Start) else first[chain], matrix, None, 0)
-            except InputError as error:
-                raise InputError(f"Chain {chain}: {error}") from None
         check_finite(np.asarray(plain.means), "means")
         MultivariateNormal(0.0, plain.cov).check_values("FactorialHMM")
 

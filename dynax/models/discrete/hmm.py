@@ -11,17 +11,16 @@ from dynax.core.distributions.stacks import is_whole_parameter, stack_size
 from dynax.core.errors import InputError
 from dynax.core.moves import Matrix
 from dynax.core.per_state import as_emissions, check_emissions, check_states, log_probs, of_state
+from dynax.models.columns import input_names
 from dynax.models.discrete.base import DiscreteModel, Past
 from dynax.models.discrete.chain import (
     as_initial_probs,
-    at_input,
     check_chain,
     count_regimes,
     first_regime_probs,
     matrix_at,
 )
-from dynax.models.discrete.covariates import input_names
-from dynax.models.quantities import as_quantity, step_shape
+from dynax.models.quantities import as_quantity, at_input, step_shape
 
 
 def is_function(emissions: Any) -> bool:
@@ -79,6 +78,11 @@ class HMM(DiscreteModel):
     def __init__(self, *, initial_probs: Any, transition_matrix: Any, emissions: Any) -> None:
         self.initial_probs = as_initial_probs(initial_probs)
         self.transition_matrix = as_quantity(transition_matrix, "transition_matrix")
+        if isinstance(emissions, type):
+            raise InputError(
+                f"emissions must have values, but is the family {emissions.__name__}. To take them "
+                "from the data, fit dx.hmm(states, family)."
+            )
         if is_function(emissions):
             self.emissions = as_quantity(emissions, "emissions")
         elif hasattr(emissions, "log_prob"):

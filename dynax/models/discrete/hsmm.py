@@ -16,12 +16,13 @@ from dynax.core.distributions.base import Distribution
 from dynax.core.distributions.mixture import Mixture
 from dynax.core.distributions.stacks import check_any, check_stack
 from dynax.core.errors import InputError
+from dynax.core.modules import with_fields
 from dynax.core.parameters import unwrap
 from dynax.core.per_state import as_emissions
 from dynax.core.time_variation import is_per_step, per_step_shapes
-from dynax.models.discrete.base import DiscreteModel, Past, check_size, with_fields
+from dynax.models.discrete.base import DiscreteModel, Past, check_size
 from dynax.models.discrete.dwell import Hazards, Visits
-from dynax.models.discrete.hmm import HMM
+from dynax.models.discrete.hmm import HMM, is_function
 from dynax.models.starts import Start
 
 TRACED_DWELL = 256
@@ -32,7 +33,8 @@ def _counts_steps(dwell: Any) -> bool:
     if isinstance(dwell, Mixture):
         return _counts_steps(dwell.components)
     is_ours = isinstance(dwell, Distribution) and not isinstance(dwell, Categorical)
-    return hasattr(dwell, "log_prob") and bool(getattr(dwell, "is_discrete", not is_ours))
+    is_one = hasattr(dwell, "log_prob") and not isinstance(dwell, type)
+    return is_one and bool(getattr(dwell, "is_discrete", not is_ours))
 
 
 def _check_dwell(dwell: Any, regimes: int) -> None:
@@ -41,7 +43,6 @@ def _check_dwell(dwell: Any, regimes: int) -> None:
             "dwell must be one distribution on 0, 1, 2, ... whose parameters lead with the "
             f"regimes, such as dx.Poisson([4.0, 9.0]), not a {type(dwell).__name__}."
         )
-    is_function = lambda node: callable(node) and not hasattr(node, "log_prob")  # noqa: E731
     if any(per_step_shapes(dwell)) or any(map(is_function, jax.tree.leaves(dwell, is_function))):
         raise InputError(
             "dwell cannot vary with time or inputs. transition_matrix and emissions can."

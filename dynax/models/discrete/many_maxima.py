@@ -5,14 +5,28 @@ So a fit searches from several starts that are drawn from the data, and numbers 
 the best by a rule.
 """
 
+import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from dynax.core.data import Data
+from dynax.core.data import Data, as_rows
+from dynax.core.precision import on_host
+from dynax.models.parametric import named_inputs
+
+Random = np.random.Generator | None
+"""The source of a random start, or None for the start that is likeliest to succeed."""
 
 
-class ManyMaxima:
+def one_by_one(
+    drawn: Callable[[list[Data], Random], Any], series: list[Data], count: int, random: Random
+) -> list[Any]:
+    """The `draws` of a model whose starts are each `drawn` on their own."""
+    return [drawn(series, None), *(drawn(series, random) for _ in range(count))]
+
+
+class ManyMaxima(abc.ABC):
     """A mixin. `series` are on the host, without padding, and NaN in them is missing."""
 
     default_restarts: ClassVar[int] = 6
@@ -27,16 +41,21 @@ class ManyMaxima:
         """What draws the starts, once all that they must share is settled from all the data."""
         return self
 
-    def drawn(self, series: list[Data], random: np.random.Generator | None) -> Any:
-        """A wrapped model to start from: a random one, or the likeliest to succeed.
-
-        Draws differ only in their learned numbers.
-        """
-        raise NotImplementedError
-
+    @abc.abstractmethod
     def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
-        """The first start and `count` more. A model may override this in place of `drawn`."""
-        return [self.drawn(series, None), *(self.drawn(series, random) for _ in range(count))]
+        """Wrapped models to start from: the likeliest to succeed, and `count` more.
+
+        They differ only in their learned numbers.
+        """
+
+    def first_start(self, series: list[Data]) -> Any:
+        """The first of the `draws`, or the model itself if it has its values."""
+        with np.errstate(all="ignore"):
+            return self.draws(series, 0, np.random.default_rng(0))[0] if self.has_guesses else self
+
+    def started_from(self, y: Any, inputs: Any = None) -> Any:
+        """The wrapped model from which a fit to this series starts first."""
+        return self.first_start([on_host(as_rows(y, named_inputs(self, inputs)))])
 
     def in_order(self, fitted: Any, series: list[Data]) -> Any:
         """A wrapped model with its states renumbered. Only its learned numbers may change."""

@@ -19,12 +19,10 @@ from dynax.core.parameters.moving import from_counts, with_raw
 from dynax.models.discrete import clustering, relabelling, spectral
 from dynax.models.discrete.clustering import Rows, Weights
 from dynax.models.discrete.hmm import HMM
-from dynax.models.discrete.many_maxima import ManyMaxima
+from dynax.models.discrete.many_maxima import ManyMaxima, Random, one_by_one
 from dynax.models.discrete.matching import Sample, features, matched
 from dynax.models.discrete.members import Members, varies, with_field
 from dynax.models.starts import Start
-
-Random = np.random.Generator | None
 
 _FLEXIBLE = Categorical, Bernoulli, SplineDensity
 """Families that could copy a partition of the values, which EM would be slow to leave."""
@@ -96,7 +94,7 @@ class Redrawn(ManyMaxima):
         model = self._with_chain(model, np.ones(model.size), clustering.transitions(weights))
         return self._with_emissions(model, observed(series), weights, random)
 
-    def drawn(self, series: list[Data], random: Random) -> HMM:
+    def _drawn(self, series: list[Data], random: Random) -> HMM:
         """The user's start, or one in which NaN leaves to the search what the data do not tell."""
 
         def forgotten(node: Any) -> Any:
@@ -106,6 +104,10 @@ class Redrawn(ManyMaxima):
             return self.model
         blank = jax.tree.map(forgotten, self.model, is_leaf=lambda x: isinstance(x, ArrayParameter))
         return self._clustered(blank, series, random)
+
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
+        """Each is drawn on its own."""
+        return one_by_one(self._drawn, series, count, random)
 
     def in_order(self, fitted: HMM, series: list[Data]) -> HMM:
         """With each state where the start had the one most like it."""
@@ -138,7 +140,7 @@ class Guessed(Redrawn):
         model = self._with_emissions(self._with_chain(self.model, first, matrix), y, weights, None)
         return model, clarity
 
-    def drawn(self, series: list[Data], random: Random) -> HMM:
+    def _drawn(self, series: list[Data], random: Random) -> HMM:
         """A start from clusters. The first keeps the values that the user gave."""
         model = self._clustered(self.model, series, random)
         for name in self.given if random is None else ():

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from dynax.models.discrete.base import Past, with_fields
+from dynax.core.modules import with_fields
+from dynax.models.discrete.base import Past
 from dynax.models.discrete.dwell import Hazards
 from dynax.models.discrete.hsmm import HSMM
 from dynax.numerics.semirings import log_sum

@@ -13,6 +13,9 @@ from jaxtyping import Float, PyTree
 
 Spectrum = Float[np.ndarray, " frequencies"]
 
+LARGEST = 1e150
+"""Larger values overflow when squared. They fail their own series' fit, and not its guesses."""
+
 _PERIODS_TRIED, _DAMPINGS_TRIED = 48, (0.8, 0.95)
 _WHITTLE_ROUNDS = 30
 

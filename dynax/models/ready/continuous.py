@@ -19,14 +19,14 @@ from dynax.core.system import Prior
 from dynax.models.quantities import Size, matrix_shape
 from dynax.models.ready.arguments import as_parameter, as_variance, known_value, learned_entries
 from dynax.models.ready.clues import Clues
-from dynax.models.ready.inputs import (
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
+from dynax.models.ready.sums import Sum
+from dynax.models.ready.time_steps import (
     as_time_step,
     check_time_steps,
     over_time_step,
     typical_time_step,
 )
-from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
-from dynax.models.ready.sums import Sum
 from dynax.models.starts import embed, select
 from dynax.numerics.algebra import as_matrix
 from dynax.numerics.discretisation import exact_step

@@ -6,16 +6,16 @@ import equinox as eqx
 import numpy as np
 
 from dynax.core.checks import check_count
-from dynax.core.data import Data, as_rows
+from dynax.core.data import Data
 from dynax.core.errors import InputError
+from dynax.core.modules import with_fields
 from dynax.core.parameters import covariance, free, simplex
 from dynax.core.parameters.moving import moved_to, with_raw
-from dynax.core.sequences import on_host
-from dynax.models.discrete.base import DiscreteModel, with_fields
+from dynax.models.discrete.base import DiscreteModel
 from dynax.models.discrete.blanks import uniform
 from dynax.models.discrete.factorial import FactorialHMM, joint_size
-from dynax.models.discrete.many_maxima import ManyMaxima
-from dynax.models.discrete.redrawing import Random, observed
+from dynax.models.discrete.many_maxima import ManyMaxima, Random, one_by_one
+from dynax.models.discrete.redrawing import observed
 from dynax.models.discrete.separation import from_first_states, separate
 
 Form = Literal["full", "diagonal"]
@@ -35,7 +35,11 @@ class UnstartedFactorial(DiscreteModel, ManyMaxima):
         """The number of joint states."""
         return joint_size(self.chains, self.states)
 
-    def drawn(self, series: list[Data], random: Random) -> FactorialHMM:
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[Any]:
+        """Each is drawn on its own."""
+        return one_by_one(self._drawn, series, count, random)
+
+    def _drawn(self, series: list[Data], random: Random) -> FactorialHMM:
         """A start with the chains peeled off the data one by one."""
         if np.isnan(y := observed(series)).all():
             raise InputError("y has nothing to fit: every value is missing.")
@@ -62,10 +66,6 @@ class UnstartedFactorial(DiscreteModel, ManyMaxima):
             transition_matrix=moved_to(fitted.transition_matrix, matrices),
             means=with_raw(fitted.means, from_first_states(fitted.means.value[places])),
         )
-
-    def started_from(self, y: Any) -> FactorialHMM:
-        """The wrapped model from which a fit to this series starts first."""
-        return self.drawn([on_host(as_rows(y))], None)
 
     def first_probs(self, *_: Any, **__: Any) -> NoReturn:
         """There are no values yet."""

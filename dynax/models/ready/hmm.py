@@ -7,14 +7,14 @@ import equinox as eqx
 import numpy as np
 
 from dynax.core.checks import check_count
-from dynax.core.data import Data, as_rows
+from dynax.core.data import Data
 from dynax.core.distributions import Normal, SplineDensity
 from dynax.core.errors import InputError
-from dynax.core.sequences import on_host
+from dynax.core.precision import on_host
+from dynax.models.columns import input_names
 from dynax.models.discrete import clustering
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.discrete.blanks import FAMILIES, Blank, uniform
-from dynax.models.discrete.covariates import input_names
 from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.discrete.redrawing import Guessed, observed
@@ -59,11 +59,9 @@ class UnstartedHMM(DiscreteModel, ManyMaxima):
         given = tuple(name for name in _CHAIN if getattr(self, name) is not None)
         return Guessed(on_host(HMM(**self.chain(), emissions=emissions)), given, self.estimator)
 
-    def started_from(self, y: Any) -> HMM:
-        """The wrapped model from which a fit to this series starts first."""
-        series = [on_host(as_rows(y))]
-        with np.errstate(all="ignore"):
-            return self.sized(series).drawn(series, None)
+    def draws(self, series: list[Data], count: int, random: np.random.Generator) -> list[HMM]:
+        """Those of a model that is sized by these series alone."""
+        return self.sized(series).draws(series, count, random)
 
     def first_probs(self, *_: Any, **__: Any) -> NoReturn:
         """There are no values yet."""

@@ -13,13 +13,13 @@ from dynax.core.checks import check_count
 from dynax.core.data import Data
 from dynax.core.distributions import NegativeBinomial, Normal, Poisson
 from dynax.core.errors import InputError
+from dynax.core.modules import with_fields
 from dynax.core.parameters import Parameter, positive, simplex
 from dynax.models.discrete import clustering, relabelling
-from dynax.models.discrete.base import with_fields
 from dynax.models.discrete.clustering import Weights
 from dynax.models.discrete.hsmm import HSMM, check_tail
-from dynax.models.discrete.many_maxima import ManyMaxima
-from dynax.models.discrete.redrawing import Guessed, Random, observed
+from dynax.models.discrete.many_maxima import Random
+from dynax.models.discrete.redrawing import Guessed, Redrawn, observed
 from dynax.models.ready.hmm import UnstartedHMM, hmm
 from dynax.models.starts import Start
 
@@ -57,9 +57,9 @@ class GuessedVisits(Guessed):
 
     wanted: "UnstartedHSMM"
 
-    draws = ManyMaxima.draws
+    draws = Redrawn.draws  # The spectral estimate is of an HMM.
 
-    def drawn(self, series: list[Data], random: Random) -> Any:
+    def _drawn(self, series: list[Data], random: Random) -> Any:
         """A start from clusters. The first keeps the values that the user gave."""
         weights, wanted = self._weights(series, random), self.wanted
         jumps = self._with_chain(self.model, np.ones(wanted.size), clustering.transitions(weights))

@@ -7,11 +7,11 @@ import numpy as np
 
 from dynax.core.errors import InputError
 from dynax.core.parameters import covariance, free, simplex
+from dynax.models.columns import Columns
 from dynax.models.discrete.chain import count_regimes
 from dynax.models.discrete.covariates import with_covariates
 from dynax.models.quantities import Shape, as_quantity
 from dynax.models.ready.arguments import as_parameter
-from dynax.models.ready.inputs import Columns
 
 _MAY_SWITCH = ("mean", "intercept", "ar", "variance")
 

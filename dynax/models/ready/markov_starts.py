@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.models.ready.clues import typical_value
+from dynax.models.ready.clues import LARGEST, typical_value
 from dynax.models.ready.divisions import (
     Division,
     Regression,
@@ -27,8 +27,6 @@ _SKEWS = (1.0, 0.5, 2.4)
 """Regimes of equal size, a rare first one, and a rare last one."""
 _ALIKE = 0.9
 """Divisions whose shares correlate this much would lead to the same maximum."""
-_LARGEST = 1e150
-"""Larger values overflow when squared."""
 
 
 class _Table(NamedTuple):
@@ -48,7 +46,7 @@ class _Table(NamedTuple):
             if len(rows) > _STRETCHES * (stretch := _STRETCH + 2 * model.order):
                 firsts = np.linspace(0, len(rows) - stretch, _STRETCHES).astype(int)
                 rows = np.vstack([x for t in firsts for x in (rows[t : t + stretch], gap)])
-            return np.ascontiguousarray(np.where(abs(rows) < _LARGEST, rows, np.nan).T)
+            return np.ascontiguousarray(np.where(abs(rows) < LARGEST, rows, np.nan).T)
 
         y = joined([np.asarray(data.y) for data in series])
         columns = {

@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 from dynax.core.checks import check_count
 from dynax.core.data import Data
 from dynax.core.parameters.moving import moved_to
+from dynax.models.columns import Columns, as_columns
 from dynax.models.discrete.autoregression import Autoregression, Dynamics, Sizes
 from dynax.models.discrete.autoregressive_hmm import check_parameters
 from dynax.models.discrete.chain import as_initial_probs
@@ -20,7 +21,6 @@ from dynax.models.discrete.many_maxima import ManyMaxima
 from dynax.models.quantities import Shape
 from dynax.models.ready import markov_starts
 from dynax.models.ready.arguments import whole_numbers
-from dynax.models.ready.inputs import Columns
 from dynax.models.ready.markov_arguments import (
     as_numbers,
     as_switching,
@@ -29,7 +29,6 @@ from dynax.models.ready.markov_arguments import (
     shapes_of,
 )
 from dynax.models.ready.part import left_out
-from dynax.models.ready.regression import as_columns
 from dynax.models.starts import Start, stationary
 
 _NUMBERS = ("mean", "intercept", "ar", "variance", "coefficients", "shared_coefficients")

@@ -14,14 +14,14 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.checks import check_count
 from dynax.models.ready.arguments import as_variance
 from dynax.models.ready.clues import Clues
-from dynax.models.ready.inputs import (
+from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
+from dynax.models.ready.sums import Sum
+from dynax.models.ready.time_steps import (
     as_time_step,
     check_time_steps,
     over_time_step,
     typical_time_step,
 )
-from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry
-from dynax.models.ready.sums import Sum
 from dynax.numerics.algebra import as_matrix
 
 _DERIVATIVES = ("position", "velocity", "acceleration")

@@ -8,11 +8,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, PyTree
 
-from dynax.core.checks import check_count
 from dynax.core.errors import InputError
+from dynax.models.columns import Columns, as_columns
 from dynax.models.ready.arguments import as_parameter, as_variance, is_held_at
 from dynax.models.ready.clues import Clues, typical_square
-from dynax.models.ready.inputs import Columns
 from dynax.models.ready.part import Block, Part, flat_prior, left_out, per_entry, stateless_block
 from dynax.models.ready.sums import Sum
 
@@ -57,19 +56,6 @@ class ParameterRegression(Part):
     def block(self, sensors: int) -> Block:
         """No states."""
         return stateless_block(sensors, d=Partial(_effect, self.regressors, self.coefficients))
-
-
-def as_columns(regressors: Any, user: str) -> Columns:
-    """The input columns that `user` reads: a count of them, or their names."""
-    if not isinstance(regressors, Iterable):
-        return Columns(user, check_count(regressors, "The number of regressors"))
-    names = (regressors,) if isinstance(regressors, str) else tuple(regressors)
-    if not all(isinstance(name, str) for name in names) or not 0 < len(set(names)) == len(names):
-        raise InputError(
-            "regressors must be their number, or a list of different names. Their values go "
-            "to each verb, as inputs=."
-        )
-    return Columns(user, len(names), names)
 
 
 def regression(

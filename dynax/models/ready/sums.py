@@ -17,20 +17,18 @@ from jaxtyping import Array, PyTree
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.system import Prior
+from dynax.models.base import shown
+from dynax.models.columns import Columns, input_names
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.parametric import Parametric
 from dynax.models.quantities import as_quantity
-from dynax.models.ready.clues import Clues
-from dynax.models.ready.inputs import Columns
+from dynax.models.ready.clues import LARGEST, Clues
 from dynax.models.ready.part import Block, Part
 from dynax.models.starts import Start, diffuse
 from dynax.numerics.algebra import as_matrix
 
 _START = "start"
 """The entry of `params` that holds the `m0` and `P0` of `with_start`."""
-
-_LARGEST = 1e150
-"""Larger values overflow when squared. They fail their own series' fit, and not its guesses."""
 
 
 class _Joined(eqx.Module):
@@ -166,7 +164,7 @@ class Sum(Parametric):
         def guess(series: Data) -> dict[str, dict[str, Any]]:
             # The parts take turns, so a second cycle looks past the first.
             y = np.asarray(series.y, float)
-            clues = Clues(np.where(abs(y) < _LARGEST, y, np.nan), series.inputs, parts)
+            clues = Clues(np.where(abs(y) < LARGEST, y, np.nan), series.inputs, parts)
             for name, (guesses, wanted) in guessers.items():
                 offered = guesses(clues) if wanted else {}
                 clues.found[name] = {field: offered[field] for field in wanted}
@@ -179,8 +177,12 @@ class Sum(Parametric):
 
     def input_names(self) -> tuple[str, ...]:
         """Those of all regressors and time steps."""
-        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Columns))
-        return tuple(name for x in nodes if isinstance(x, Columns) for name in x.names or ())
+        return input_names(self)
+
+    @property
+    def reads_time_steps(self) -> bool:
+        """Whether some part takes its `dt` from the inputs."""
+        return any(isinstance(getattr(part, "dt", None), Columns) for part in self.parts.values())
 
     def check_values(self, inputs: PyTree | None = None, first_step: int = 0) -> None:
         """Refuse inputs that make no sense to some part."""
@@ -197,9 +199,7 @@ class Sum(Parametric):
         return Sum.of(self.parts | other.parts)
 
     def __repr__(self) -> str:
-        terms = [
-            f"{name}: {eqx.tree_pformat(part, width=10**4)}" for name, part in self.parts.items()
-        ]
+        terms = [f"{name}: {shown(part, 10**4)}" for name, part in self.parts.items()]
         if _START in self.params:
-            terms.append(f"{_START}: {eqx.tree_pformat(self.params[_START], width=10**4)}")
+            terms.append(f"{_START}: {shown(self.params[_START], 10**4)}")
         return "Sum(\n  " + "\n  ".join(terms) + "\n)"

@@ -4,8 +4,7 @@ The regime at step t governs the transition into t and the emission at t.
 """
 
 import abc
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -39,15 +38,6 @@ def of_regime(values: Shaped[Array, "K *rest"], regime: Int[Array, ""] | int) ->
     """One regime's entry. Unlike indexing, this stays elementwise under `vmap`."""
     chosen = jnp.expand_dims(indices(len(values)) == regime, range(1, values.ndim))
     return jnp.sum(values, axis=0, where=chosen, dtype=values.dtype)
-
-
-@contextlib.contextmanager
-def naming_regime(number: int, hint: str = "") -> Iterator[None]:
-    """A context in which an `InputError` says which regime it is about."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In regime {number}: {error}{hint}") from None
 
 
 def as_chain(initial_probs: Any, transition_matrix: Any) -> tuple[Any, Any, dict[str, int]]:

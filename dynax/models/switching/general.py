@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from dynax.core.angles import Angles
 from dynax.core.distributions import MultivariateNormal
-from dynax.core.errors import InputError
+from dynax.core.errors import InputError, naming
 from dynax.core.parameters.base import unwrap
 from dynax.core.system import Prior
 from dynax.models.base import StateSpaceModel
@@ -23,7 +23,6 @@ from dynax.models.switching.base import (
     agreed_count,
     as_chain,
     check_proper,
-    naming_regime,
     reads_inputs,
 )
 from dynax.numerics.algebra import as_matrix
@@ -72,7 +71,7 @@ class Switching(SwitchingModel):
         model = unwrap(self)
         check_chain(model.initial_probs, model.transition_matrix, inputs, first_step)
         for number, regime in enumerate(model.regimes):
-            with naming_regime(number):
+            with naming(f"In regime {number}"):
                 if not isinstance(regime, LinearGaussian | NonlinearGaussian):
                     raise InputError(
                         "A regime must be a dx.LinearGaussian or a dx.NonlinearGaussian, not a "
@@ -108,7 +107,7 @@ class Switching(SwitchingModel):
         """`function(regime's model, *regime's rows of stacked)`, stacked over the regimes."""
         found = []
         for number, regime in enumerate(self.regimes):
-            with naming_regime(number):
+            with naming(f"In regime {number}"):
                 found.append(function(regime, *jax.tree.map(itemgetter(number), stacked)))
         return _stack(found)
 

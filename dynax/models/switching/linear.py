@@ -11,7 +11,8 @@ import paramax
 from jaxtyping import Array, Int, PyTree
 
 from dynax.core.distributions import MultivariateNormal
-from dynax.core.errors import InputError
+from dynax.core.errors import InputError, naming
+from dynax.core.modules import assembled
 from dynax.core.parameters.base import unwrap
 from dynax.core.system import Affine, Prior
 from dynax.core.time_variation import PerStep, is_per_step
@@ -25,7 +26,6 @@ from dynax.models.switching.base import (
     agreed_count,
     as_chain,
     check_proper,
-    naming_regime,
     of_regime,
     reads_inputs,
 )
@@ -141,7 +141,7 @@ class SwitchingLinearGaussian(SwitchingModel):
             "quantity that does with dx.per_regime.)"
         )
         for regime in range(self.num_regimes):
-            with naming_regime(regime, hint):
+            with naming(f"In regime {regime}", hint):
                 checked = LinearGaussian(**model._quantities(regime))
                 if inputs is not None:
                     checked.check_values(inputs, first_step)
@@ -164,10 +164,7 @@ class SwitchingLinearGaussian(SwitchingModel):
         if isinstance(regime, int | np.integer) and not 0 <= regime < self.num_regimes:
             raise InputError(f"There is no regime {regime}: the model has {self.num_regimes}.")
         # Past the constructor, whose checks this model has already made.
-        model = object.__new__(LinearGaussian)
-        for name, quantity in paramax.unwrap(self)._quantities(regime).items():
-            object.__setattr__(model, name, quantity)
-        return model
+        return assembled(LinearGaussian, paramax.unwrap(self)._quantities(regime))
 
     def _stacked(self, of: Callable[[LinearGaussian], PyTree]) -> Any:
         return jax.vmap(lambda regime: of(self.regime(regime)))(indices(self.num_regimes))

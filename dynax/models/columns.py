@@ -1,17 +1,18 @@
 """Reading regressors and time steps from the inputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.arrays import AnyArray
+from dynax.core.checks import check_count
 from dynax.core.errors import InputError
-from dynax.models.ready.arguments import as_parameter, known_value
 
 
 class Columns(eqx.Module):
@@ -45,8 +46,8 @@ class Columns(eqx.Module):
     def _entry(self, u: PyTree, name: str) -> AnyArray:
         if not isinstance(u, Mapping):
             raise InputError(
-                f"{self.user} reads {name!r} by name, so inputs must be a dict. For a "
-                "DataFrame, pass inputs=dict(frame)."
+                f"{self.user} reads {name!r} by name, so inputs must be a DataFrame or a dict, "
+                f"such as {{{name!r}: values}}. If a DataFrame gets this error, pass dict(frame)."
             )
         if name not in u:
             raise InputError(f"{self.user} needs inputs[{name!r}], but there are only {list(u)}.")
@@ -59,42 +60,25 @@ class Columns(eqx.Module):
         return entry
 
 
-def as_time_step(dt: Any) -> Any:
-    """A number, or the `Columns` that hold the time since the step before."""
-    if isinstance(dt, str):
-        return Columns("dt", 1, None if dt == "inputs" else (dt,))
-    if np.ndim(dt):
-        raise InputError('dt must be one number. For irregular times, pass dt="inputs".')
-    dt = as_parameter(dt, "dt", [()])
-    if (known := known_value(dt)) is not None and known < 0:
-        raise InputError(f"dt must not be negative, but is {known}.")
-    return dt
+def as_columns(regressors: Any, user: str) -> Columns:
+    """The input columns that `user` reads: a count of them, or their names."""
+    if not isinstance(regressors, Iterable):
+        return Columns(user, check_count(regressors, "The number of regressors"))
+    names = (regressors,) if isinstance(regressors, str) else tuple(regressors)
+    if not all(isinstance(name, str) for name in names) or not 0 < len(set(names)) == len(names):
+        raise InputError(
+            "regressors must be their number, or a list of different names. Their values go "
+            "to each verb, as inputs=."
+        )
+    return Columns(user, len(names), names)
 
 
-class _OfTimeStep(eqx.Module):
-    function: Any
-    dt: Columns
-
-    def __call__(self, u: PyTree) -> Array:
-        dt = self.dt(u)[0]
-        return self.function(jnp.where(dt < 0, jnp.nan, dt))
+def columns_in(tree: PyTree) -> list[Columns]:
+    """All that the parts of `tree` read."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Columns))
+    return [node for node in nodes if isinstance(node, Columns)]
 
 
-def over_time_step(function: Any, dt: Any) -> Any:
-    """`function(dt)`: an array, or a function of `u` if that is where `dt` comes from."""
-    return _OfTimeStep(function, dt) if isinstance(dt, Columns) else function(dt)
-
-
-def typical_time_step(dt: Any, inputs: PyTree) -> float:
-    """The median of the gaps that are not 0."""
-    gaps = dt.table(inputs)[1:] if isinstance(dt, Columns) else np.asarray(dt)
-    gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
-    return float(np.median(gaps)) if gaps.size else 1.0
-
-
-def check_time_steps(dt: Any, inputs: PyTree, first_step: int) -> None:
-    """Refuse time that runs backwards. No time passes before step 0."""
-    if isinstance(dt, Columns):
-        steps = first_step + np.flatnonzero(dt.table(inputs) < 0)
-        if steps.any():
-            raise InputError(f"dt is negative at step {steps[steps > 0][0]}. Sort the times.")
+def input_names(tree: PyTree) -> tuple[str, ...]:
+    """The inputs that any part of `tree` reads by name."""
+    return tuple(name for columns in columns_in(tree) for name in columns.names or ())
