@@ -125,9 +125,16 @@ class ArrayParameter(Parameter):
         """The shape of the value."""
         return np.shape(self.raw)
 
+    @property
+    def value(self) -> Any:
+        """The value on its natural scale."""
+        with np.errstate(all="ignore"):
+            return type(self).unwrap(self)
+
     def unwrap(self) -> AnyArray:
         """The value on its natural scale."""
-        value = self.constrained()
+        # Equinox takes longer to bind a method than most of these take to run.
+        value = type(self).constrained(self)
         if self.held is not None:
             value = namespace(value, self.held).where(self.fixed.array, constant(self.held), value)
         return value[()] if isinstance(value, np.ndarray) else value

@@ -46,6 +46,13 @@ def _breaks(fixed: Bool[np.ndarray, "... k"]) -> Bool[np.ndarray, "... k"]:
     return ~fixed & (np.cumsum(~fixed, -1) < np.sum(~fixed, -1, keepdims=True))
 
 
+def sums_onward(rows: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The sum of each row from each entry on, and from the next on."""
+    xp = namespace(rows)
+    from_here = xp.flip(xp.cumsum(xp.flip(rows, -1), -1), -1)
+    return from_here, xp.concatenate([from_here[..., 1:], xp.zeros_like(rows[..., :1])], axis=-1)
+
+
 class Simplex(ArrayParameter):
     """Rows of probabilities, stored as the logit of the share that each takes of the rest."""
 
@@ -132,8 +139,7 @@ def simplex(value: Any, *, fixed: Any = None, prior: Any = None) -> Parameter:
         request = request._replace(fixed=request.fixed | (value == 0))
     xp = namespace(value)
     shares = xp.where(request.fixed, 0, request.value)
-    from_here = xp.flip(xp.cumsum(xp.flip(shares, -1), -1), -1)
-    later = xp.concatenate([from_here[..., 1:], xp.zeros_like(shares[..., :1])], axis=-1)
+    from_here, later = sums_onward(shares)
     # Only under a trace can a free entry, or all after it, be 0: its logit is then infinite.
     breaks = _breaks(request.fixed) & (from_here != 0)
     raw = xp.log(xp.where(breaks, shares, 1)) - xp.log(xp.where(breaks, later, 1))

@@ -16,7 +16,7 @@ from dynax.core.checks import check_covariance, covariance_slack
 from dynax.core.errors import InputError
 from dynax.core.parameters.backend import constant, matmul, namespace, ratio, repeat, square_root
 from dynax.core.parameters.base import ArrayParameter, Kind, Parameter, Request
-from dynax.core.parameters.bounded import as_positive
+from dynax.core.parameters.bounded import as_positive, sums_onward
 
 
 def _diagonal(matrix: AnyArray) -> AnyArray:
@@ -95,10 +95,9 @@ def _coordinates(factor: AnyArray, fixed: Bool[np.ndarray, "... n n"]) -> AnyArr
     xp = namespace(factor)
     row, column = np.indices(factor.shape, sparse=True)[-2:]
     squares = xp.where(fixed & ~_diagonal(fixed)[..., None], 0, factor**2)
-    from_here = xp.flip(xp.cumsum(xp.flip(squares, -1), -1), -1)
-    later = square_root(xp.roll(from_here, -1, axis=-1))
+    from_here, later = sums_onward(squares)
     is_angle = ~fixed & (row > column) & (from_here != 0)
-    angles = xp.arctan2(xp.where(is_angle, factor, 0), xp.where(is_angle, later, 1))
+    angles = xp.arctan2(xp.where(is_angle, factor, 0), xp.where(is_angle, square_root(later), 1))
     return angles + xp.log(xp.where(~fixed & (row == column), from_here[..., :1], 1))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from dynax.core.arrays import AnyArray
 from dynax.core.parameters.backend import namespace
 from dynax.core.parameters.base import ArrayParameter
-from dynax.core.parameters.bounded import Interval, Positive, Simplex
+from dynax.core.parameters.bounded import Interval, Positive, Simplex, sums_onward
 from dynax.core.parameters.covariance import Covariance, covariance
 
 Wrapper = TypeVar("Wrapper", bound=ArrayParameter)
@@ -44,8 +44,7 @@ def _from_shares(parameter: Wrapper, shares: AnyArray, farthest: Any) -> Wrapper
     """A simplex in proportion to `shares`, with log-odds of at most `farthest` either way."""
     xp = namespace(shares, parameter.raw)
     shares = xp.where(parameter.fixed.array, 0, shares)
-    from_here = xp.flip(xp.cumsum(xp.flip(shares, -1), -1), -1)
-    later = xp.concatenate([from_here[..., 1:], xp.zeros_like(shares[..., :1])], axis=-1)
+    from_here, later = sums_onward(shares)
     with np.errstate(all="ignore"):
         logits = xp.clip(xp.log(shares) - xp.log(later), -farthest, farthest)
     # The last free entry of a row takes what is left, and its stored number is not read.
