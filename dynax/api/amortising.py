@@ -3,27 +3,24 @@
 import warnings
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-import paramax
 
 from dynax.api import verbs
 from dynax.core.data import Data
-from dynax.core.precision import Precision
-from dynax.core.sequences import Sequences, on_host
+from dynax.core.precision import Precision, on_host
+from dynax.core.sequences import Sequences
 from dynax.inference.failures import CollapseWarning
 from dynax.inference.particle.method import ParticleFilter
-from dynax.learning.amortised.method import Amortised
 from dynax.learning.amortised.network import PosteriorNetwork
 from dynax.learning.amortised.parts import Units, units_of
 from dynax.learning.amortised.suitability import check_suitable
 from dynax.learning.amortised.training import Pair, Training
 from dynax.learning.driver import Outcome
+from dynax.learning.layout import outline
 from dynax.learning.objective import Objective
 from dynax.learning.restarts import generator
 from dynax.learning.result import Fit, as_fit
-from dynax.learning.surface import redrawn
 from dynax.models.base import StateSpaceModel
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.nn.deep_markov import DeepMarkov
@@ -45,7 +42,7 @@ def _state_units(model: StateSpaceModel, series: list[Data], key: Any) -> Units:
     if isinstance(model, DeepMarkov):
         return Units.plain(model.state_size)
     with Precision.of(series[0].y).scope():
-        is_linear = isinstance(eqx.filter_eval_shape(paramax.unwrap, model), LinearGaussian)
+        is_linear = isinstance(outline(model), LinearGaussian)
     method = None if is_linear else ParticleFilter(_PILOT_PARTICLES, quantiles=(), key=key)
     y, inputs = series[0][:2]
     if len(series) > 1:
@@ -59,9 +56,9 @@ def _state_units(model: StateSpaceModel, series: list[Data], key: Any) -> Units:
 
 
 def for_training(
-    model: StateSpaceModel, method: Amortised, data: Data | Sequences, precision: Precision
+    model: StateSpaceModel, method: Any, data: Data | Sequences, precision: Precision
 ) -> tuple[Pair, Training]:
-    """What to search over, and by what method. A network that has been trained is gone on from."""
+    """What to search over, and by what method. An `Amortised` that has been trained goes on."""
     key, series, network = method.key_for(0), on_host(_longest(data)), method.network
     check_suitable(model, jax.tree.map(lambda rows: rows[-1], series[0].inputs), precision)
     if network is None:
@@ -75,14 +72,15 @@ def _settled_bound(objective: Objective, outcome: Outcome) -> np.ndarray:
     per_epoch = 1 if objective.minibatches is None else objective.minibatches.per_epoch
     found = [outcome.log_likelihood] if outcome.maxima.size == 1 else []
     count = 1 + int(_FINAL_SHARE * outcome.iterations[0] / per_epoch) - len(found)
-    fresh = (redrawn(objective, 2**32 - 1 - number) for number in range(count))
+    fresh = (objective.redrawn(2**32 - 1 - number) for number in range(count))
     return np.mean(found + [each.parts(np.arange(1), outcome.x)[:, 0] for each in fresh], axis=0)
 
 
 def as_amortised_fit(
-    pair: Pair, outcome: Outcome, precision: Precision, objective: Objective, method: Amortised
+    pair: Any, outcome: Outcome, precision: Precision, objectives: list[Objective], inference: Any
 ) -> Fit:
-    """The fit of the model alone, with the trained network in its `inference`."""
+    """`as_fit` for the model of a `Pair` alone, with the trained network in its `inference`."""
+    (objective,) = objectives
     with precision.scope():
         bound = _settled_bound(objective, outcome)
     own, network = pair.parted(outcome.x[0])
@@ -93,5 +91,5 @@ def as_amortised_fit(
         outcome._replace(x=own[None], log_likelihood=bound),
         precision,
         [objective._replace(problem=problem, minibatches=None)],
-        inference=method.with_network(network),
+        inference=inference.with_network(network),
     )

@@ -9,11 +9,10 @@ from dynax.core.checks import check_count, check_key
 from dynax.core.errors import InputError
 from dynax.inference.method import Method
 from dynax.inference.resumed import Resumed
-from dynax.learning.amortised.method import Amortised
 from dynax.learning.driver import Options
 from dynax.learning.em.family import Family
 from dynax.learning.em.loop import Iteration
-from dynax.learning.em.method import EM, family_of
+from dynax.learning.em.method import EM
 from dynax.models.base import StateSpaceModel
 
 
@@ -43,14 +42,20 @@ def check_options(
     )
 
 
+def trains_network(inference: Any) -> bool:
+    """Whether the method is `Amortised`, which is learned together with the model."""
+    return getattr(inference, "trains_network", False)
+
+
 def _with_noise(options: Options, inference: Method | None) -> Options:
     """The options for a method that `resamples`, whose likelihood jumps whatever its key."""
+    options = options._replace(trains_network=trains_network(inference))
     inference = inference.method if isinstance(inference, Resumed) else inference
     if not getattr(inference, "resamples", False):
         return options
     if options.optimizer is None:
         raise InputError(
-            f"The {'bound' if isinstance(inference, Amortised) else 'likelihood'} from "
+            f"The {'bound' if getattr(inference, 'is_bound', False) else 'likelihood'} from "
             f"{type(inference).__name__} is noisy, and L-BFGS needs an exact one. Pass an "
             "optimizer, such as optimizer=optax.adam(1e-2)."
         )
@@ -68,10 +73,12 @@ def with_method(
             f"method must be dx.EM(), not {method!r}. A filter goes in inference=, and an optax "
             "optimizer in optimizer=."
         )
-    if isinstance(inference, Amortised):
+    if trains_network(inference):
         raise InputError("Amortised learns by gradients, so pass optimizer= in place of method=.")
     if options.optimizer is not None:
         raise InputError("EM takes its own steps, so pass either method= or optimizer=.")
+    from dynax.learning.em.families import family_of  # Loads every kind of model.
+
     family = family_of(model, inference)
     options = options._replace(tolerance=family.tolerance) if tolerance is None else options
     return options._replace(em=Iteration(family, expect, method.accelerate))

@@ -1,7 +1,5 @@
 """Learning the wrapped parameters of a model, by maximum likelihood or posterior mode."""
 
-import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -9,24 +7,19 @@ from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 
 from dynax.api import objectives, tasks
-from dynax.api.amortising import as_amortised_fit, for_training
 from dynax.api.batching import Batching, as_sequences, as_series, run_many
-from dynax.api.fit_options import check_batch_size, check_options, with_method
+from dynax.api.fit_options import check_batch_size, check_options, trains_network, with_method
 from dynax.api.fitted_ages import checking_ages, checking_ages_of_each
 from dynax.api.plans import Plan
+from dynax.api.starting import check_prior_densities, precision_of
 from dynax.core.arrays import is_traced
 from dynax.core.data import Data
 from dynax.core.errors import InputError
-from dynax.core.precision import Precision
 from dynax.core.sequences import Sequences
 from dynax.inference.failures import explain_failure
 from dynax.inference.method import Method
 from dynax.inference.randomised import with_key
-from dynax.learning.amortised.method import Amortised
-from dynax.learning.driver import Options
 from dynax.learning.em.method import EM
-from dynax.learning.layout import priors
-from dynax.learning.noisy_errors import NoisyMaxima
 from dynax.learning.objective import Objective
 from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
@@ -52,10 +45,6 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: A
         _ = model.size  # Too many states are refused before any start is drawn.
 
 
-def _precision(data: Data | Sequences) -> Precision:
-    return Precision.of(data.y if isinstance(data, Data) else data.groups[0].data.y)
-
-
 def _in_data_units(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
     """The model, with the units of these data if it is a neural one that has none yet."""
     if not isinstance(model, DeepMarkov) or model.y_units is not None:
@@ -63,21 +52,15 @@ def _in_data_units(model: StateSpaceModel, data: Data | Sequences) -> StateSpace
     return model.in_units_of(*data[:2]) if isinstance(data, Data) else model.in_units_of(data)
 
 
-def _with_errors(fit: Fit, options: Options) -> Fit:
-    return dataclasses.replace(fit, _ends=NoisyMaxima(*fit._ends)) if options.noisy else fit
-
-
 def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Objective) -> None:
     """Raise the reason why the likelihood or a prior is not finite at the start."""
-    precision, (batching, inference) = _precision(data), objective.problem.settings
+    precision, (batching, inference) = precision_of(data), objective.problem.settings
     if isinstance(data, Data):
         explain_failure(model, data, precision.run(tasks.evidence, inference, model, data))
     else:
         groups = data.groups if objective.minibatches is None else objective.minibatches.pieces()
         run_many(tasks.log_likelihood, batching, inference, model, data, groups, None)
-    for name, parameter in priors(model).items():
-        if not math.isfinite(precision.run(type(parameter).log_prior, parameter)):
-            raise InputError(f"{name} starts at a value to which its prior gives no density.")
+    check_prior_densities(model, precision)
 
 
 @checking_ages
@@ -124,10 +107,12 @@ def fit(
     options = with_method(options, method, model, inference, tolerance)
     inference = with_key(inference, key)
     batch_size = check_batch_size(batch_size, options, many=isinstance(data, Sequences))
-    precision, pair, by = _precision(data), None, inference
-    if isinstance(inference, Amortised):
-        pair, by = for_training(model, inference, data, precision)
-    learned = model if pair is None else pair
+    precision, learned, by, finish = precision_of(data), model, inference, as_fit
+    if options.trains_network:
+        from dynax.api import amortising  # Loads the particle filter.
+
+        learned, by = amortising.for_training(model, inference, data, precision)
+        finish = amortising.as_amortised_fit
     with precision.scope():
         if isinstance(data, Data):
             objective = objectives.for_one_series(learned, by, data, starts)
@@ -136,13 +121,11 @@ def fit(
             objective = objectives.for_all_series(learned, settings, groups, starts, batch_size)
         if not objective.observations.any():
             raise InputError("y has nothing to fit: every value is missing.")
+        objective = objective.redrawn(0) if options.noisy else objective
         outcome = plan.search([objective], options)
     if not np.isfinite(outcome.maxima).any():
         _explain_start(learned, data, objective)
-    if pair is not None and isinstance(inference, Amortised):
-        return as_amortised_fit(pair, outcome, precision, objective, inference)
-    found = as_fit(model, outcome, precision, [objective], inference=inference)
-    return _with_errors(found, options)
+    return finish(learned, outcome, precision, [objective], inference=inference)
 
 
 @checking_ages_of_each
@@ -170,7 +153,7 @@ def fit_each(
     options = check_options(optimizer, max_iterations, tolerance, restarts, key, progress)
     many = as_sequences(ys, named_inputs(model, inputs))
     _check_fittable(model, many, inference)
-    if isinstance(inference, Amortised):
+    if trains_network(inference):
         raise InputError(
             "Amortised trains one network for all the series, so use dx.fit on dx.Sequences."
         )
@@ -178,10 +161,10 @@ def fit_each(
     model, options, starts = plan.model, plan.options, 1 + plan.options.restarts
     options = with_method(options, method, model, inference, tolerance)
     inference = with_key(inference, key)
-    precision, settings = _precision(many), (Batching.of(model, many, mesh), inference)
+    precision, settings = precision_of(many), (Batching.of(model, many, mesh), inference)
     with precision.scope():
         each = [objectives.for_each_series(model, settings, group, starts) for group in many.groups]
+        each = [objective.redrawn(0) if options.noisy else objective for objective in each]
         outcome = plan.search(each, options)
     order = many.places.order([len(objective.series) for objective in each])
-    found = as_fit(model, outcome, precision, each, order, inference=inference)
-    return _with_errors(found, options)
+    return as_fit(model, outcome, precision, each, order, inference=inference)

@@ -13,9 +13,10 @@ from dynax.api.starting import own_starts
 from dynax.api.tasks import evidence
 from dynax.core.arrays import AnyArray
 from dynax.core.data import Data
-from dynax.core.sequences import Group, on_host
+from dynax.core.packing import Group
+from dynax.core.precision import on_host
 from dynax.inference.method import Method
-from dynax.learning.chunks import Chunks, on_device
+from dynax.learning.chunks import Chunks
 from dynax.learning.layout import Layout
 from dynax.learning.minibatches import Minibatches, Sample
 from dynax.learning.objective import Objective, Problem
@@ -48,7 +49,7 @@ def _objective(
 ) -> Objective:
     observations = np.atleast_1d(observations)
     series, layout = np.arange(len(observations)), Layout.of(problem.model)
-    return Objective(on_device(problem), layout, dtype, chunks, observations, series, **data)
+    return Objective(problem.on_device(), layout, dtype, chunks, observations, series, **data)
 
 
 def for_one_series(

@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Float, PyTree, Shaped
 
 from dynax.core.parameters.base import Kind
+from dynax.core.parameters.bounded import Simplex
 from dynax.learning.chart import Vectors
-from dynax.learning.layout import outline
+from dynax.learning.layout import named_arrays, outline
 from dynax.learning.objective import Objective
 from dynax.learning.record import Record, Status
 
@@ -43,7 +44,10 @@ def mark_collapses(objective: Objective, record: Record, starts: Vectors, climbs
     climbs = climbs and not getattr(built, "is_truncated", False)
     kinds, rounding = objective.layout.kinds, float(np.finfo(objective.dtype).eps)
     moved = record.points.x[rows] - starts[rows]
-    spreads = np.isin(kinds, (Kind.LOG, Kind.LOGIT))  # An interval may reach down to 0.
+    # An interval may reach down to 0. A probability that does so has a finite maximum there.
+    wrappers = named_arrays(objective.problem.model).values()
+    is_share = np.array([isinstance(each, Simplex) for each in wrappers])[objective.layout.owners]
+    spreads = (kinds == Kind.LOG) | ((kinds == Kind.LOGIT) & ~is_share)
     far = spreads & (np.abs(moved) > -math.log(rounding) / 2)
     broken = (record.status[rows, None] != Status.LIMIT_REACHED) & climbs
     suspects = far | (broken & (spreads | (kinds == Kind.ANGLE)))

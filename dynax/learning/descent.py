@@ -1,20 +1,19 @@
 """One run of L-BFGS, in the coordinates and scales that a survey found.
 
-The directions are optax's. Its line search is not used, because it compiles the filter
-several times over and holds every row of a batch until the slowest is done.
+optax's line search is not used, because it compiles the filter several times over and holds
+every row of a batch until the slowest is done.
 """
 
 import enum
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from dynax.core.parameters.base import Kind
 from dynax.learning.chart import Chart, Vectors
-from dynax.learning.chunks import Chunks, Rows, put, take
+from dynax.learning.chunks import Rows, put, take
 from dynax.learning.line_search import LineSearch
+from dynax.learning.memory import Memory
 from dynax.learning.objective import Objective
 from dynax.learning.record import Record
 
@@ -35,31 +34,9 @@ class Ending(enum.IntEnum):
     NO_FINITE_STEP = 3
 
 
-def memory_size(count: int) -> int:
-    """How many steps L-BFGS remembers, when it learns `count` numbers."""
-    # More steps help on a hard problem, until moving them about costs as much as the filter.
-    return max(10, min(3 * count, 100, 30_000 // count))
-
-
 def _longest_steps(kinds: Int[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
     """How far each coordinate can go before what is known of the loss says nothing."""
     return np.select([kinds == Kind.LINEAR, kinds == Kind.LOG], [np.inf, 2.0], 0.5)
-
-
-def _direction(
-    memory: Float[Array, "size 2p+1"], count: Int[Array, ""], news: Float[Array, "3 p"]
-) -> tuple[Float[Array, "size 2p+1"], Float[Array, " p"]]:
-    """Remember a step and its change in the gradient, and precondition the new gradient."""
-    import optax  # Slow to import, and only fitting needs it.
-
-    step, change, gradient = news
-    steps, changes, weights = jnp.split(memory, [len(step), 2 * len(step)], axis=1)
-    state: Any = optax.ScaleByLBFGSState(
-        count, jnp.zeros_like(step), gradient - change, steps, changes, weights[:, 0]
-    )
-    update, state = optax.scale_by_lbfgs(len(memory)).update(gradient, state, step)
-    parts = [state.diff_params_memory, state.diff_updates_memory, state.weights_memory[:, None]]
-    return jnp.concatenate(parts, axis=1), -jnp.asarray(update)
 
 
 class Descent:
@@ -77,28 +54,17 @@ class Descent:
         self.gradient = chart.gradient(self.z, self.best.gradient)
         self.direction = np.zeros((count, size))
         self.search = LineSearch.start(np.full(count, -np.inf), np.zeros(count))
-        self.memory = np.zeros((count, memory_size(size), 2 * size + 1), objective.dtype)
-        self.steps, self.idle_steps = np.zeros(count, np.int32), np.zeros(count, int)
+        self.memory = Memory.empty(count, size)
+        self.steps, self.idle_steps = np.zeros(count, int), np.zeros(count, int)
         self.ending = np.full(count, Ending.INTERRUPTED)
-        # A direction is so cheap that the call costs more than the rows in it.
-        width = objective.chunks.width
-        self.chunks = Chunks(1 if width == 1 else 2 * width)
         self.longest = _longest_steps(objective.layout.kinds)
 
     def _aim(self, index: Rows, step: Vectors, change: Vectors) -> None:
         """Start new line searches, after a `step` that changed the gradient by `change`."""
         scales, gradient = self.scales[index], self.gradient[index]
-        # A step along which the loss is not convex would make the next direction point uphill.
-        convex = np.sum(step * change, axis=1, keepdims=True) > 0
-        news = [
-            np.where(convex & (scales > 0), step / scales, 0),
-            convex * change * scales,
-            gradient * scales,
-        ]
-        each = self.memory[index], self.steps[index] + 1, np.stack(news, 1, dtype=self.memory.dtype)
-        self.memory[index], direction = self.chunks.map(
-            _direction, (), len(index), lambda i: take(each, i)
-        )
+        step, memory = np.where(scales > 0, step / scales, 0), take(self.memory, index)
+        direction = memory.direction(self.steps[index], step, change * scales, gradient * scales)
+        put(self.memory, index, memory)
         self.direction[index] = direction = direction * scales
         reach = np.min(self.longest / np.abs(direction), axis=1)
         put(self.search, index, LineSearch.start(np.sum(gradient * direction, axis=1), reach))

@@ -9,10 +9,9 @@ from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 from dynax.learning.chunks import take
 from dynax.learning.collapse import mark_collapses, without_collapses
-from dynax.learning.descent import memory_size
 from dynax.learning.em.loop import Iteration, search_by_em
-from dynax.learning.layout import priors
 from dynax.learning.lbfgs import search_by_lbfgs
+from dynax.learning.memory import memory_size
 from dynax.learning.noisy import search_with_noise
 from dynax.learning.objective import Objective
 from dynax.learning.optimizers import search_by_optimizer
@@ -38,6 +37,7 @@ class Options(NamedTuple):
     em: Iteration | None = None
     noisy: bool = False
     """Whether the likelihood is an estimate that no fixed key makes smooth."""
+    trains_network: bool = False
 
 
 class Outcome(NamedTuple):
@@ -70,7 +70,7 @@ def conclude(objective: Objective, record: Record, starts: int, tolerance: float
     rows = best_starts(sound, margin.reshape(-1, starts))
     rows += starts * np.arange(len(rows))
     x, parts = record.points.x[rows], np.stack([-loss[rows], np.zeros(len(rows))], axis=1)
-    unknown = np.isinf(loss[rows]) | bool(priors(objective.problem.model))
+    unknown = np.isinf(loss[rows]) | objective.layout.has_priors
     if unknown.any():
         parts[unknown] = objective.parts(rows[unknown], x[unknown])[:, :2]
     histories = record.histories()
@@ -99,7 +99,9 @@ def _search_rows(
     if options.optimizer is None:
         search_by_lbfgs(objective, record, options.tolerance)
     elif options.noisy:
-        search_with_noise(objective, record, limit, options.optimizer, samples)
+        search_with_noise(
+            objective, record, limit, options.optimizer, samples, options.trains_network
+        )
     elif minibatches is not None and samples is not None:
         search_by_minibatches(
             objective, record, options.tolerance, options.optimizer, samples, minibatches.per_epoch
@@ -128,7 +130,8 @@ def _search_group(
 def _groups(objective: Objective, starts: int) -> Iterator[Objective]:
     """The objective for as many of its series at a time as fit in bounded memory."""
     size = len(objective.layout.start)
-    per_series = starts * size * (2 * memory_size(size) + probe_numbers(objective.layout).max())
+    remembered = memory_size(size) * (2 * size + memory_size(size))
+    per_series = starts * (remembered + size * probe_numbers(objective.layout).max())
     group = max(_GROUP_NUMBERS // per_series, objective.chunks.width // starts, 1)
     for series in np.split(objective.series, range(group, len(objective.series), group)):
         yield objective._replace(series=series)

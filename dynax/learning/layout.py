@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import paramax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.core.errors import InputError
@@ -105,6 +105,11 @@ def _slots(structure: Any) -> tuple[_Slot, ...]:
     return tuple(slots)
 
 
+@functools.lru_cache(maxsize=64)
+def _has_priors(structure: Any) -> bool:
+    return bool(priors(structure.unflatten(range(structure.num_leaves))))
+
+
 class Layout(NamedTuple):
     """What there is to know about each number of the vector."""
 
@@ -114,6 +119,7 @@ class Layout(NamedTuple):
     """Which wrapped array each is part of."""
     signed_by: Int[np.ndarray, "2 p"]
     """For an angle in a covariance, the places of its two variances. Otherwise -1."""
+    has_priors: bool
 
     @classmethod
     def of(cls, model: PyTree) -> "Layout":
@@ -133,7 +139,22 @@ class Layout(NamedTuple):
             np.concatenate([slot.kinds for slot in slots]),
             np.repeat(np.arange(len(slots)), counts),
             np.concatenate([slot.signed_by for slot in slots], axis=1),
+            _has_priors(structure),
         )
+
+
+def group_numbers(
+    owners: Int[np.ndarray, " p"], may_share: Bool[np.ndarray, " p"], most: int
+) -> Int[np.ndarray, " p"]:
+    """A group for each number. Past `most` that `may_share`, the largest arrays get one each."""
+    labels = np.arange(len(owners), dtype=np.int32)
+    if may_share.sum() <= most:
+        return labels
+    counts = np.bincount(owners, may_share)
+    order = np.argsort(counts, kind="stable")
+    shares = may_share & np.isin(owners, order[np.cumsum(counts[order]) > most])
+    labels = np.where(shares, len(owners) + owners, labels)
+    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
 
 def vector_of(model: PyTree, stack: PyTree = None) -> Float[AnyArray, "*batch p"]:

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dynax.learning.amortised.training import Pair
 from dynax.learning.chunks import put, take
 from dynax.learning.minibatches import Sample
 from dynax.learning.objective import Objective
 from dynax.learning.optimizers import Stepper
 from dynax.learning.record import Record, Status
-from dynax.learning.surface import measure_surface, redrawn
+from dynax.learning.surface import measure_surface
 
 _AVERAGED = 0.25
 """The share of the steps whose points are averaged."""
@@ -30,7 +29,7 @@ _REPEATS = 8
 
 def _has_fallen(objective: Objective, rows: Any, start: Any, end: Any, first: int) -> np.ndarray:
     """Whether the likelihood at `end` is lower than at `start`, by more than noise."""
-    draws = [redrawn(objective, first + number) for number in range(_REPEATS)]
+    draws = [objective.redrawn(first + number) for number in range(_REPEATS)]
     rises = np.array([o.evaluate(rows, end).loss - o.evaluate(rows, start).loss for o in draws])
     return rises.mean(axis=0) > 3 * rises.std(axis=0, ddof=1) / np.sqrt(_REPEATS)
 
@@ -41,15 +40,16 @@ def search_with_noise(
     limit: int,
     optimizer: Any,
     samples: Iterator[Sample] | None,
+    trains_network: bool,
 ) -> None:
     """Take `limit` steps from every start in `record`, and leave each one's mean point there."""
     start, first_loss = record.points.x.copy(), record.points.loss.copy()
     x, stepper = start.copy(), Stepper(optimizer, objective, start)
     sums, counts, failures = np.zeros_like(x), np.zeros(len(x)), np.zeros(len(x), int)
-    draws, trains_network = 0, isinstance(objective.problem.model, Pair)
+    draws = 0
     while len(rows := np.flatnonzero(record.running)):
         draws += 1
-        estimate = redrawn(objective if samples is None else objective.on(next(samples)), draws)
+        estimate = (objective if samples is None else objective.on(next(samples))).redrawn(draws)
         here = estimate.evaluate(rows, x[rows])
         finite = np.isfinite(here.loss)
         failures[rows] = (failures[rows] + 1) * ~finite
@@ -62,7 +62,7 @@ def search_with_noise(
             sums[late], counts[late] = sums[late] + x[late], counts[late] + 1
             record.count(rows, here.loss)
     if len(rows := np.flatnonzero(record.status == Status.LIMIT_REACHED)):
-        end = redrawn(objective, 0).evaluate(rows, sums[rows] / counts[rows, None])
+        end = objective.evaluate(rows, sums[rows] / counts[rows, None])
         put(record.points, rows, end)
         # The check costs 16 epochs, and a network that has learned anything is far past its start.
         if not trains_network or (end.loss > first_loss[rows]).any():

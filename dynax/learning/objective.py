@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from dynax.learning.chunks import Chunks, Rows, take
+from dynax.core.parameters.base import ArrayParameter
+from dynax.inference.randomised import for_series
+from dynax.learning.chunks import Chunks, Rows, on_device, take
 from dynax.learning.layout import Layout, log_prior, with_vector
 from dynax.learning.minibatches import Minibatches, Sample
 
@@ -38,14 +40,27 @@ class Problem(NamedTuple):
     model: PyTree
     data: PyTree | None
     """None where each row has its own, or where it comes in minibatches."""
+    draw: Any = None
+    """Which of many independent estimates to make, if the method's draws are to vary."""
+
+    def on_device(self) -> "Problem":
+        """The problem with its arrays sent once, but for those that each call replaces."""
+
+        def is_wrapper(node: PyTree) -> bool:
+            return isinstance(node, ArrayParameter) and node.held is None
+
+        held = self.settings, self.model, self.data
+        sent = jax.tree.map(
+            lambda x: x if is_wrapper(x) else on_device(x), held, is_leaf=is_wrapper
+        )
+        return Problem(self.log_likelihood, *sent, self.draw)
 
     def loss(self, own_data: PyTree | None, x: Float[Array, " p"]) -> tuple[Array, Array]:
         """The loss at `x`, with the log-likelihood and the log-prior that make it up."""
         model = with_vector(self.model, x)
         data = self.data if own_data is None else own_data
-        parts = jnp.array(
-            [self.log_likelihood(self.settings, model, data), log_prior(model)], x.dtype
-        )
+        settings = self.settings if self.draw is None else for_series(self.settings, self.draw)
+        parts = jnp.array([self.log_likelihood(settings, model, data), log_prior(model)], x.dtype)
         return -parts.sum(), parts
 
 
@@ -77,6 +92,10 @@ class Objective(NamedTuple):
     def on(self, sample: Sample) -> "Objective":
         """The estimate of this objective from one of its minibatches."""
         return self._replace(problem=self.problem._replace(data=sample), minibatches=None)
+
+    def redrawn(self, number: int) -> "Objective":
+        """The objective with draws that are independent of those for any other `number`."""
+        return self._replace(problem=self.problem._replace(draw=np.uint32(number)))
 
     def data_of(self, rows: Rows) -> PyTree | None:
         """The data that `rows` do not share."""

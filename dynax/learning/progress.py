@@ -15,6 +15,12 @@ with warnings.catch_warnings(action="ignore", category=TqdmWarning):
 Watcher = Callable[[Record], None]
 
 
+def progress_bar(title: str, total: int | None, progress: bool | None, unit: str = "it") -> tqdm:
+    """A bar that shows if `progress` is true, or if it is None in a terminal or a notebook."""
+    silent = None if progress is None else not progress
+    return tqdm(desc=title, total=total, unit=unit, disable=silent, leave=False, miniters=0)
+
+
 @contextlib.contextmanager
 def watching(searches: int, progress: bool | None) -> Iterator[Watcher]:
     """A function that shows a record: the iterations of one search, or how many have ended.
@@ -22,14 +28,8 @@ def watching(searches: int, progress: bool | None) -> Iterator[Watcher]:
     Searches may come in several records, one after another.
     """
     alone = searches == 1
-    with tqdm(
-        desc="Fitting",
-        total=None if alone else searches,
-        unit=" iterations" if alone else " fits",
-        disable=None if progress is None else not progress,
-        leave=False,
-        miniters=0,
-    ) as bar:
+    total, unit = (None, " iterations") if alone else (searches, " fits")
+    with progress_bar("Fitting", total, progress, unit) as bar:
         latest, earlier = None, 0
 
         def watch(record: Record) -> None:

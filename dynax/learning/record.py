@@ -19,6 +19,7 @@ class Status(enum.StrEnum):
     NON_FINITE = "non-finite"
     COLLAPSED = "collapsed"
     NO_DATA = "no data"
+    TRUNCATED = "truncated"
 
 
 class Record:
@@ -50,9 +51,9 @@ class Record:
         self.status[rows], self.running[rows] = status, False
 
     def count(self, rows: Rows, loss: Float[np.ndarray, " k"]) -> None:
-        """Note an iteration of `rows`, and stop those for which it was the last."""
+        """Note an iteration for each of `rows`, which may repeat, and stop any at its limit."""
         self._log.append((rows, loss.copy()))
-        self.iterations[rows] += 1
+        np.add.at(self.iterations, rows, 1)
         self.stop(rows[self.iterations[rows] >= self._max_iterations], Status.LIMIT_REACHED)
         self._watch(self)
 

@@ -9,7 +9,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-import paramax
 from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
@@ -20,14 +19,13 @@ from dynax.inference.resumed import Resumed
 from dynax.learning import entries
 from dynax.learning.chunks import Rows, on_device, take
 from dynax.learning.driver import Outcome
-from dynax.learning.layout import with_vectors
+from dynax.learning.layout import outline, with_vectors
 from dynax.learning.objective import Objective
 from dynax.learning.ownership import own_copy
 from dynax.learning.record import Status
 from dynax.learning.summary import Errors, Summary, summarise
 from dynax.learning.uncertainty import Maxima, Uncertainty
 from dynax.models.linear_gaussian import LinearGaussian
-from dynax.models.parametric import Parametric
 
 _MOST_IN_SUMMARY = 200
 """The summary of more numbers than this leaves out their errors, which would take long."""
@@ -119,10 +117,8 @@ class Fit:
     @functools.cached_property
     def diffuse_states(self) -> int:
         """How many states start diffuse. Likelihoods compare only where this is the same."""
-        model = self._ends.model
-        if isinstance(model, Parametric):
-            with self._ends.precision.scope():
-                model = eqx.filter_eval_shape(paramax.unwrap, model)
+        with self._ends.precision.scope():
+            model = outline(self._ends.model)
         return len(model.start_partition().diffuse) if isinstance(model, LinearGaussian) else 0
 
     @functools.cached_property

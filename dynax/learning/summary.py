@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dynax.learning.amortised.method import Amortised
 from dynax.learning.entries import Entry, distinct_entries
 from dynax.learning.layout import named_arrays, named_parameters, priors
 from dynax.learning.record import Status
@@ -142,7 +141,7 @@ def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[T
 
 
 def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
-    if isinstance(fit.inference, Amortised) and fit.status == Status.LIMIT_REACHED:
+    if getattr(fit.inference, "trains_network", False) and fit.status == Status.LIMIT_REACHED:
         yield _TRAINING_ADVICE
     elif not np.ndim(fit.status) and fit.status in _ADVICE:
         yield _ADVICE[fit.status]

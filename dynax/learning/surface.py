@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float
 
 from dynax.core.parameters.base import Kind
-from dynax.inference.randomised import for_series
 from dynax.learning.objective import Objective
 
 _SPREAD = 0.7
@@ -23,12 +22,6 @@ _ROUGH, _FINE = 8, 40
 _MOST_ROUNDS, _WIDENING = 8, 3.0
 _FIRST_DRAW = 2**31
 """The draws here are numbered past those of any search."""
-
-
-def redrawn(objective: Objective, number: int) -> Objective:
-    """The objective with draws that are independent of those for any other `number`."""
-    settings = for_series(objective.problem.settings, np.uint32(number))  # pyright: ignore
-    return objective._replace(problem=objective.problem._replace(settings=settings))
 
 
 class Surface(NamedTuple):
@@ -61,7 +54,7 @@ def measure_surface(
         half = _SPREAD * random.standard_normal((count // 2, size))
         offsets, draws = np.vstack([half, -half]), _FIRST_DRAW + spent + np.arange(count)
         points = [
-            redrawn(objective, int(draw)).evaluate(np.array([row]), (x + offset @ root)[None])
+            objective.redrawn(draw).evaluate(np.array([row]), (x + offset @ root)[None])
             for draw, offset in zip(draws, offsets, strict=True)
         ]
         spent += count

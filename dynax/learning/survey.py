@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from dynax.core.parameters.base import Kind
 from dynax.learning.chart import Chart, Vectors
 from dynax.learning.chunks import Rows, put, take
-from dynax.learning.layout import Layout
+from dynax.learning.layout import Layout, group_numbers
 from dynax.learning.objective import Objective, Points
 from dynax.learning.probes import Probes
 
@@ -45,13 +45,8 @@ class Survey(NamedTuple):
 
 def probe_numbers(layout: Layout) -> Int[np.ndarray, " p"]:
     """The probe that moves each coordinate. One that can sit on a plateau has its own."""
-    size = len(layout.kinds)
-    groupable = np.isin(layout.kinds, (Kind.LINEAR, Kind.ANGLE))
-    counts = np.bincount(layout.owners, groupable)
-    order = np.argsort(counts, kind="stable")
-    grouped = groupable & np.isin(layout.owners, order[np.cumsum(counts[order]) > _MOST_PROBES])
-    labels = np.where(grouped, size + layout.owners, np.arange(size))
-    return np.unique(labels, return_inverse=True)[1]
+    may_share = (layout.kinds == Kind.LINEAR) | (layout.kinds == Kind.ANGLE)
+    return group_numbers(layout.owners, may_share, _MOST_PROBES)
 
 
 def _first_steps(kinds: Int[np.ndarray, " p"], z: Vectors, gradient: Vectors) -> Vectors:

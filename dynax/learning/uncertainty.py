@@ -15,10 +15,11 @@ from dynax.core.precision import Precision
 from dynax.learning import entries
 from dynax.learning.boundaries import find_held, raw_scales
 from dynax.learning.chart import Vectors
-from dynax.learning.chunks import Rows, on_device, put, take
+from dynax.learning.chunks import Rows, put, take
 from dynax.learning.curvature import measure_curvature
 from dynax.learning.objective import Objective, Points
 from dynax.learning.record import Status
+from dynax.learning.surface import measure_surface
 from dynax.learning.survey import take_survey
 
 _MOST_NUMBERS = 2000
@@ -29,6 +30,9 @@ _GROUP_NUMBERS = 2**18
 
 _NEAR_ENOUGH = 0.005
 """The log-likelihood left to gain at a tenth of a standard error from a maximum."""
+
+_STEP = 0.01
+"""The share of a standard error over which the wrappers are differentiated along a surface."""
 
 
 class Caveat(enum.StrEnum):
@@ -140,10 +144,11 @@ class Maxima(NamedTuple):
         )
         ends = np.cumsum([len(objective.series) for objective in self.objectives])
         members = np.split(np.argsort(self.order), ends[:-1])
+        fill = self._fill if self.objectives[0].problem.draw is None else self._fill_noisy
         # Probes and differences try points at which the loss overflows, and read what they get.
         with self.precision.scope(), np.errstate(all="ignore"):
             for objective, series in zip(self.objectives, members, strict=True):
-                self._fill(found, objective._replace(problem=on_device(objective.problem)), series)
+                fill(found, objective._replace(problem=objective.problem.on_device()), series)
         return found
 
     def _fill(self, found: Uncertainty, objective: Objective, series: Rows) -> None:
@@ -153,3 +158,12 @@ class Maxima(NamedTuple):
             rows = np.flatnonzero(usable)[start : start + group]
             x, converged = self.x[series[rows]], self.status[series[rows]] == Status.CONVERGED
             put(found, series[rows], _of_rows(objective, self.model, rows, x, converged))
+
+    def _fill_noisy(self, found: Uncertainty, objective: Objective, series: Rows) -> None:
+        """`_fill` for an estimated likelihood, whose curvature is that of a fitted surface."""
+        for row in np.flatnonzero(self.status[series] == Status.CONVERGED):
+            x = self.x[series[row]]
+            if (surface := measure_surface(objective, int(row), x)) is not None:
+                step = _STEP * surface.root
+                ahead, behind = entries.values_at(self.model, np.stack([x + step, x - step]))
+                put(found, series[row], ((ahead - behind) / (2 * _STEP), Caveat.NONE))

@@ -18,7 +18,7 @@ from dynax.inference.particle.cloud import weighted_moments
 from dynax.inference.randomised import Randomised
 from dynax.inference.variational.ascent import Bounded
 from dynax.learning.amortised.network import PosteriorNetwork
-from dynax.learning.amortised.paths import Draws, follow, state_form
+from dynax.learning.amortised.paths import Draws, Paths
 from dynax.models.base import StateSpaceModel
 
 
@@ -47,6 +47,7 @@ class Amortised(Method, Randomised):
     is_bound: ClassVar[bool] = True
     resamples: ClassVar[bool] = True
     """Asks a fit for fresh draws at every step."""
+    trains_network: ClassVar[bool] = True
 
     hidden_size: int = eqx.field(static=True)
     training_paths: int = eqx.field(static=True)
@@ -106,16 +107,17 @@ class Amortised(Method, Randomised):
         def moments(states: Array) -> Moments:
             return weighted_moments(states, weights.astype(states.dtype))
 
-        found, bound = follow(network, model, data, draws, moments)
+        found, bound = Paths(network, model, data).follow(draws, moments)
         return AmortisedPosterior(found.mean, found.cov, bound.log_likelihood), bound
 
     def sample_posterior(
         self, model: StateSpaceModel, data: Data, key: PRNGKeyArray, count: int
     ) -> tuple[PyTree, Evidence]:
         """Independent paths from the network: (count, T, n), or a pytree of such arrays."""
-        paths, bound = follow(self._trained(), model, data, Draws(key, count, False), lambda x: x)
+        posterior = Paths(self._trained(), model, data)
+        paths, bound = posterior.follow(Draws(key, count, False), lambda x: x)
         paths = paths.swapaxes(0, 1)
-        shaped = jax.vmap(jax.vmap(state_form(model, data.y.dtype)[1]))(paths)
+        shaped = jax.vmap(jax.vmap(posterior.shaped))(paths)
         return paths if eqx.is_array(shaped) else shaped, bound
 
 

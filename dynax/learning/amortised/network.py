@@ -1,6 +1,7 @@
 """The network that says what the data from each step on have to tell of that step's state."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +17,11 @@ from dynax.numerics.algebra import diagonal, dot
 
 _HEAD_GAIN = 0.1
 """The outputs start small, so that the first advice is mild."""
+
+
+def forgetful(step: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The step of a scan, run again on the way back. Keeping all that it computed is slower."""
+    return jax.checkpoint(lambda *given: step(*given), prevent_cse=False)  # pyright: ignore
 
 
 class Advice(NamedTuple):
@@ -84,15 +90,16 @@ class PosteriorNetwork(eqx.Module):
         layers = self.layers
 
         def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            (reset, keep, new), old = row[0], layers.memory(later).reshape(3, -1)
+            reset, keep, new = jnp.split(layers.reader(row[0]), 3)
+            old = jnp.split(layers.memory(later), 3)
             proposed = jnp.tanh(new + jax.nn.sigmoid(reset + old[0]) * old[2])
             hidden = proposed + jax.nn.sigmoid(keep + old[1]) * (later - proposed)
             hidden = jnp.where(row[1], hidden, 0)
             return hidden, hidden
 
         features = jax.vmap(self._features)(data.y, input_columns(data.inputs, data.y))
-        gates = jax.vmap(layers.reader)(features).reshape(len(real), 3, -1)
-        hidden = lax.scan(step, jnp.zeros_like(gates[0, 0]), (gates, real), reverse=True)[1]
+        blank = jnp.zeros_like(layers.combiner.bias)
+        hidden = lax.scan(forgetful(step), blank, (features, real), reverse=True)[1]
         return jax.vmap(layers.summary)(jnp.concatenate([hidden, features], axis=1))
 
     def advise(self, summary: Float[Array, " summary"], expected: Float[Array, " n"]) -> Advice:

@@ -15,7 +15,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.looping import over_time
 from dynax.inference.particle.steps import emission_term
 from dynax.learning.amortised.moves import as_move, steer
-from dynax.learning.amortised.network import PosteriorNetwork
+from dynax.learning.amortised.network import PosteriorNetwork, forgetful
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import check_next_state
 from dynax.numerics.algebra import indices
@@ -41,47 +41,76 @@ class Draws(NamedTuple):
         return jnp.concatenate([normals, -normals])[: self.paths]
 
 
-def state_form(model: StateSpaceModel, dtype: Any) -> tuple[Array, Callable[[Array], PyTree]]:
-    """A flat state of zeros, and the function that shapes one as the model takes it."""
-    draw = jax.eval_shape(lambda key: model.at(0).initial().sample(key), jax.random.key(0))
-    return ravel_pytree(jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, dtype), draw))
+class _Row(NamedTuple):
+    step: Array
+    y: Array
+    summary: Array
+    varying: PyTree
 
 
-def follow(
-    network: PosteriorNetwork,
-    model: StateSpaceModel,
-    data: Data,
-    draws: Draws,
-    record: Callable[[States], Any],
-) -> tuple[Any, Evidence]:
-    """What `record` keeps of each step's states, and the mean of `log p(x, y) - log q(x)`."""
-    dtype, steps = data.y.dtype, indices(len(data.y))
-    blank, shaped = state_form(model, dtype)
-    network, (setting, varying) = cast(network, dtype), over_time(model, data)
-    network.check_sizes(data, len(blank))
+class Paths:
+    """The approximate posterior of one series, and the mean of `log p(x, y) - log q(x)`."""
 
-    def advance(before: States | None, row: Any) -> tuple[States, tuple[Array, Any]]:
-        step, y, summary, entries = row
-        model, u = setting(entries)
+    def __init__(self, network: PosteriorNetwork, model: StateSpaceModel, data: Data) -> None:
+        self.network, self.data = cast(network, data.y.dtype), data
+        draw = jax.eval_shape(lambda key: model.at(0).initial().sample(key), jax.random.key(0))
+        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, data.y.dtype), draw)
+        self.blank, self.shaped = ravel_pytree(zeros)
+        self.network.check_sizes(data, len(self.blank))
+        steps, (self.setting, varying) = indices(len(data.y)), over_time(model, data)
+        self.rows = _Row(steps, data.y, self.network.read(data, steps < data.end), varying)
+
+    def _moved(self, before: States | None, row: _Row, normals: States) -> tuple[States, Array]:
+        """The next states, and the mean of `log p - log q` for the moves to them."""
+        model, u = self.setting(row.varying)
 
         def one_path(x: Array | None, normals: Array) -> tuple[Array, Array]:
-            move = as_move(model.initial() if x is None else model.transition(shaped(x), u), dtype)
-            check_next_state(move.centre, blank)
-            x, log_ratio = steer(move, network.advise(summary, move.centre), normals)
-            return x, log_ratio + emission_term(model, shaped(x), y, u)
+            prior = model.initial() if x is None else model.transition(self.shaped(x), u)
+            move = as_move(prior, self.blank.dtype)
+            check_next_state(move.centre, self.blank)
+            return steer(move, self.network.advise(row.summary, move.centre), normals)
 
-        states, terms = jax.vmap(one_path)(before, draws.normals(step, blank))
-        if before is not None and data.length is not None:
+        states, log_ratios = jax.vmap(one_path)(before, normals)
+        if before is not None and self.data.length is not None:
             # Through padding a path stands still, or an unstable model would overflow.
-            real = step < data.length
-            states, terms = jnp.where(real, states, before), jnp.where(real, terms, 0)
-        return states, (terms.mean(), record(states))
+            states = jnp.where(row.step < self.data.length, states, before)
+        return states, log_ratios.mean()
 
-    rows = steps, data.y, network.read(data, steps < data.end), varying
+    def _term(self, states: States, log_ratio: Array, row: _Row) -> Array:
+        """One step's share of the bound."""
+        model, u = self.setting(row.varying)
+        emitted = jax.vmap(lambda x: emission_term(model, self.shaped(x), row.y, u))(states)
+        return jnp.where(row.step < self.data.end, log_ratio + emitted.mean(), 0)
+
+    def bound(self, draws: Draws) -> Evidence:
+        """The bound from a few paths. All but their moves is done for every step at once."""
+
+        def advance(before: States | None, given: tuple[_Row, States]) -> tuple[States, Any]:
+            states, log_ratio = self._moved(before, *given)
+            return states, (states, log_ratio)
+
+        normals = jax.vmap(draws.normals, (0, None))(self.rows.step, self.blank)
+        return _summed(jax.vmap(self._term)(*_scan(advance, (self.rows, normals)), self.rows))
+
+    def follow(self, draws: Draws, record: Callable[[States], Any]) -> tuple[Any, Evidence]:
+        """What `record` keeps of each step's states, and the bound. Nothing else is kept."""
+
+        def advance(before: States | None, row: _Row) -> tuple[States, Any]:
+            states, log_ratio = self._moved(before, row, draws.normals(row.step, self.blank))
+            return states, (record(states), self._term(states, log_ratio, row))
+
+        kept, terms = _scan(advance, self.rows)
+        return kept, _summed(terms)
+
+
+def _scan(advance: Callable[[States | None, Any], tuple[States, Any]], rows: PyTree) -> Any:
+    """What `advance` returns at each step, of which the first has no states before it."""
     states, first = advance(None, jax.tree.map(lambda leaf: leaf[0], rows))
     program = Program.of(advance, states, row_shapes(rows)).hoisted()
-    # Running a step again on the way back is quicker than keeping all that it computed.
-    step = jax.checkpoint(lambda *given: program(*given), prevent_cse=False)  # pyright: ignore
-    later = lax.scan(step, states, jax.tree.map(lambda leaf: leaf[1:], rows))[1]
-    terms, kept = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later)
-    return kept, Evidence(terms.sum(), jnp.where(jnp.isfinite(terms), len(steps), steps).min())
+    later = lax.scan(forgetful(program), states, jax.tree.map(lambda leaf: leaf[1:], rows))[1]
+    return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later)
+
+
+def _summed(terms: Float[Array, " T"]) -> Evidence:
+    steps = indices(len(terms))
+    return Evidence(terms.sum(), jnp.where(jnp.isfinite(terms), len(steps), steps).min())

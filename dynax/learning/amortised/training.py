@@ -12,7 +12,7 @@ from dynax.core.parameters import free
 from dynax.inference.evidence import Evidence
 from dynax.learning.amortised.method import Amortised
 from dynax.learning.amortised.network import PosteriorNetwork
-from dynax.learning.amortised.paths import Draws, follow
+from dynax.learning.amortised.paths import Draws, Paths
 from dynax.learning.layout import vector_of, with_vector
 from dynax.models.base import StateSpaceModel
 
@@ -61,4 +61,4 @@ class Training(Amortised):
     def evidence(self, model: Any, data: Data) -> Evidence:
         """An unbiased estimate of the bound, as is its gradient."""
         draws = Draws(self.key_for(0), self.training_paths, True)
-        return follow(model.posterior, model.model, data, draws, lambda _: None)[1]
+        return Paths(model.posterior, model.model, data).bound(draws)

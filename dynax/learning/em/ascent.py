@@ -16,7 +16,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dynax.core.parameters.backend import matmul, ratio
 from dynax.core.parameters.base import Kind
-from dynax.learning.layout import Layout, log_prior, named_arrays, vector_of, with_vector
+from dynax.learning.layout import (
+    Layout,
+    group_numbers,
+    log_prior,
+    named_arrays,
+    vector_of,
+    with_vector,
+)
 
 _LONGEST = 2.0
 """The most that a step changes a logarithm, a logit or an angle."""
@@ -98,15 +105,6 @@ def _climb(
     return jnp.where(rose | ~jnp.isfinite(step), x + length * step, x)
 
 
-def _groups(owners: Int[np.ndarray, " p"]) -> Int[np.ndarray, " p"]:
-    """A group for each number, but one for all those of each of the largest arrays."""
-    counts = np.bincount(owners)
-    order = np.argsort(counts, kind="stable")
-    is_large = np.isin(owners, order[np.cumsum(counts[order]) > _MOST_COLUMNS])
-    labels = np.where(is_large, len(owners) + owners, np.arange(len(owners)))
-    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
-
-
 def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | None = None) -> Any:
     """The wrapped `model` where `height(model)` plus the log-prior is no lower. For traced code.
 
@@ -118,7 +116,7 @@ def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | 
     if not len(places):
         return model
     whole = jnp.asarray(vector_of(model))
-    groups = _groups(layout.owners[places])
+    groups = group_numbers(layout.owners[places], np.ones(len(places), bool), _MOST_COLUMNS)
 
     def at(x: Vector) -> Any:
         # The other arrays are kept as they are, so that no derivative is taken through them.

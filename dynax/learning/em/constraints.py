@@ -56,6 +56,8 @@ def _check_noise(name: str, parameter: ArrayParameter, typical: np.ndarray) -> N
     free = ~parameter.fixed.array
     if parameter.maker == "positive" and np.triu(free, 1).any():
         raise refusal(f"dx.positive() bounds the covariances in {name}, unlike dx.covariance()")
+    if free.all():
+        return
     # Within a block, each row is free in the same places, and is zero in all others.
     rows, columns = np.nonzero((typical != 0) & free.any(axis=1, keepdims=True))
     patterns = np.unique([row.tobytes() for row in free], return_inverse=True)[1]
@@ -151,7 +153,8 @@ class Constraints(NamedTuple):
                 raise refusal(f"dx.{maker}() bounds {name}, but its update needs dx.free()")
             if noise is None and equation != START:
                 raise refusal(f"{name} is learned, but its noise {equation.noise} varies with time")
-        if noise is None or not names:
+        is_free = equation.noise in self.learned and self.learned[equation.noise].held is None
+        if noise is None or is_free or not names:
             return
         stuck = self._stuck_rows(equation, noise)
         for name in names:

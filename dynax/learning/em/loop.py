@@ -110,8 +110,7 @@ class _Search:
         so_far = np.minimum(np.minimum.accumulate(loss, axis=1), record.points.loss[rows, None])
         best = np.arange(len(rows)), places[-1] - loss[:, ::-1].argmin(axis=1)
         record.keep_best(rows, Points(path[best], loss[best], np.zeros_like(path[:, 0])))
-        for place in places:
-            record.count(rows[counts[:, place]], so_far[counts[:, place], place])
+        record.count(rows.repeat(counts.sum(axis=1)), so_far[counts])
 
     def _advance(self, rows: Rows, negligible: np.ndarray) -> Bool[np.ndarray, " k"]:
         """Take one run, and say where EM's own iterations did nothing but harm."""
@@ -129,7 +128,7 @@ class _Search:
         if self.iteration.accelerate:
             extrapolation.judge(rows[jumped], sound[jumped])
             extrapolation.remember(rows[sound], path[sound, 0], path[sound, -1])
-            ready = rows[sound & (record.iterations[rows] >= _PLAIN)]
+            ready = rows[sound & (record.iterations[rows] >= _PLAIN) & record.running[rows]]
             if len(ready):
                 self.jump[ready] = extrapolation.guess(ready)
         return ~sound & ~jumped & (before - record.points.loss[rows] <= negligible)

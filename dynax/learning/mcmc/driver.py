@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from tqdm.auto import tqdm
 
 from dynax.learning.chunks import put, take
 from dynax.learning.mcmc.samplers import Point
 from dynax.learning.mcmc.tuning import likelihood_noise, warm_up
 from dynax.learning.mcmc.walkers import STRIDE, Walkers
+from dynax.learning.progress import progress_bar
 
 _NOISE_RUNS = 100
 
@@ -39,10 +39,9 @@ def sample(
 ) -> Run:
     """Tune the jumps, and then draw with them held fixed."""
     warmup, draws, thin = schedule
-    total, silent = draws * thin, None if progress is None else not progress
-    points, renewals = None, None
+    total, points, renewals = draws * thin, None, None
     acceptance, undefined = np.empty((walkers.chains, total)), 0.0
-    with tqdm(desc="Warming up", total=warmup + total, disable=silent, leave=False) as bar:
+    with progress_bar("Warming up", warmup + total, progress) as bar:
         root = warm_up(walkers, kinds, warmup, bar.update)
         bar.set_description("Sampling")
         for begun in range(0, total, STRIDE):
