@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from dynax.numerics.programs import CALLS
 
-_STEPS = {"floor", "ceil", "round", "sign", "rem"}
+_STEPS = {"floor", "ceil", "round", "sign", "rem", "random_gamma"}
 """Operations that jump from float to float. So does any that makes a whole number or a truth."""
 
 _BLIND = {"stop_gradient", "is_finite", "eq", "ne"}

@@ -15,17 +15,12 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PyTree
 
 from dynax.core.checks import covariance_slack
-from dynax.core.distributions.base import aligned
-from dynax.core.distributions.continuous import Gamma, StudentT
-from dynax.core.distributions.mixture import Mixture
 from dynax.inference.particle.drawing import log_density
+from dynax.learning.amortised.locating import entrywise, family, located, onto_support
 from dynax.learning.amortised.network import Advice
 from dynax.models.conditionals import moments
 from dynax.numerics.algebra import diagonal, dot, outer
 from dynax.numerics.roots import covariance_root
-
-_PROBES = 32
-"""How many fixed draws locate a distribution of an unknown family."""
 
 _UNROLLED = 6
 """Up to this many states, elimination written out beats LAPACK."""
@@ -49,17 +44,9 @@ def _standard_log_density(noise: Noise) -> Float[Array, ""]:
     return -0.5 * (jnp.sum(noise * noise) + len(noise) * math.log(2 * math.pi))
 
 
-def _entrywise(distribution: Any) -> Any:
-    """NumPyro's `to_event` undone."""
-    is_wrapped = type(distribution).__name__ == "Independent" and hasattr(distribution, "base_dist")
-    return _entrywise(distribution.base_dist) if is_wrapped else distribution
-
-
 def is_gaussian(distribution: Any) -> bool:
     """Whether it is one of our Gaussians or of NumPyro's."""
-    cls = type(_entrywise(distribution))
-    is_known = cls.__module__.startswith(("dynax.", "numpyro."))
-    return is_known and cls.__name__ in ("Normal", "MultivariateNormal")
+    return family(distribution) in ("Normal", "MultivariateNormal")
 
 
 def _gaussian_move(gaussian: Any, dtype: Any) -> Move:
@@ -70,71 +57,12 @@ def _gaussian_move(gaussian: Any, dtype: Any) -> Move:
     return Move(mean, root, lambda noise: (mean + dot(noise, root), _standard_log_density(noise)))
 
 
-class _Anywhere:
-    """The map from free numbers to a support that has no bounds, with NumPyro's names."""
-
-    def __call__(self, free: PyTree) -> PyTree:
-        return free
-
-    inv = __call__
-
-    def log_abs_det_jacobian(self, free: PyTree, value: PyTree) -> float:
-        return 0.0
-
-
-class _AboveZero:
-    """The same, for positive numbers."""
-
-    __call__, inv = staticmethod(jnp.exp), staticmethod(jnp.log)
-
-    def log_abs_det_jacobian(self, free: Array, value: Array) -> Array:
-        return free
-
-
-def _onto_support(distribution: Any) -> Any:
-    if isinstance(distribution, Gamma):
-        return _AboveZero()
-    support = getattr(distribution, "support", None)
-    if not type(support).__module__.startswith("numpyro."):
-        return _Anywhere()
-    from numpyro.distributions import biject_to  # The user's model has imported it.
-
-    return biject_to(support)
-
-
-def _located(distribution: Any, onto: Any) -> tuple[Noise, Noise]:
-    """Roughly the middle and the spread of the freed state. Any positive spread gives a bound.
-
-    Fixed draws serve any family, but those that choose or reject jump as the parameters move.
-    """
-    if isinstance(distribution, StudentT):
-        _, loc, scale = _flat_parameters(distribution)
-        return loc, scale
-    if isinstance(distribution, Gamma) and isinstance(onto, _AboveZero):
-        # The logarithm's mean and variance, by the recurrences of digamma and its derivative.
-        shape, rate = _flat_parameters(distribution)
-        return jnp.log((shape + 0.5) / rate) - 1 / shape, jnp.sqrt(1 / (shape + 0.5) + shape**-2)
-    if isinstance(distribution, Mixture):
-        weights = distribution.parts()[0]
-        middles, spreads = distribution.each(lambda component: _located(component, onto))
-        middle = dot(weights, middles)
-        return middle, jnp.sqrt(dot(weights, spreads**2 + (middles - middle[None]) ** 2))
-    keys = jax.random.split(jax.random.key(0), _PROBES)
-    rows = jax.vmap(lambda key: ravel_pytree(onto.inv(distribution.sample(key)))[0])(keys)
-    return rows.mean(axis=0), rows.std(axis=0)
-
-
-def _flat_parameters(distribution: Gamma | StudentT) -> list[Array]:
-    named = {field: getattr(distribution, field) for field in distribution.domains}
-    return [array.ravel() for array in jnp.broadcast_arrays(*aligned(**named))]
-
-
 def _any_move(distribution: Any, dtype: Any) -> Move:
     """Noise is the state, freed of its bounds and roughly standardised. It need not be normal."""
-    onto = _onto_support(distribution)
+    onto = onto_support(distribution)
     like = jax.eval_shape(lambda key: onto.inv(distribution.sample(key)), jax.random.key(0))
     one, shaped = ravel_pytree(jax.tree.map(jnp.zeros_like, like))
-    middle, spread = _located(distribution, onto)
+    middle, spread = located(distribution, onto)
 
     def take(noise: Noise) -> tuple[Flat, Float[Array, ""]]:
         free = shaped((middle + spread * noise).astype(one.dtype))
@@ -153,7 +81,7 @@ def _any_move(distribution: Any, dtype: Any) -> Move:
 def as_move(distribution: Any, dtype: Any) -> Move:
     """What `initial` or `transition` returned, as a function of noise."""
     if is_gaussian(distribution):
-        return _gaussian_move(_entrywise(distribution), dtype)
+        return _gaussian_move(entrywise(distribution), dtype)
     return _any_move(distribution, dtype)
 
 

@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from dynax.core.distributions.circular import VonMises
 from dynax.core.distributions.gaussian import MultivariateNormal
-from dynax.core.errors import InputError
 from dynax.core.precision import Precision, cast
 from dynax.inference.particle.cloud import flatten
 from dynax.inference.particle.drawing import has_density
+from dynax.learning.amortised.locating import refusal
 from dynax.learning.amortised.moves import Move, as_move, is_gaussian
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
@@ -27,13 +27,6 @@ _ANGLES = "its state has angles, and the network's Gaussians do not wrap round"
 
 _REACH = 5.0
 """How many standard deviations out a distribution must still have a density."""
-
-
-def _refusal(reason: str) -> InputError:
-    return InputError(
-        f"Amortised cannot learn this model: {reason}. dx.ParticleFilter(1000), as inference=, "
-        "has no such limit."
-    )
 
 
 def _is_circular(node: Any) -> bool:
@@ -58,13 +51,11 @@ def _escaping_share(move: Move, noises: Float[Array, "draws k"]) -> Float[Array,
     return lax.map(along, jnp.eye(noises.shape[1], dtype=noises.dtype)).max()
 
 
-def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Array, Array]:
-    """Which entries are whole or constant, whether there are bounds, and whether they leak."""
+def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Array, Array, Array]:
+    """Which entries are whole or constant; and whether it is lost, has bounds, or leaks."""
     keys = jax.random.split(jax.random.key(0), _DRAWS)
-    values, move = (
-        jax.vmap(lambda key: distribution.sample(key))(keys),
-        as_move(distribution, dtype),
-    )
+    values = jax.vmap(lambda key: distribution.sample(key))(keys)
+    move = as_move(distribution, dtype)
     draws = flatten(values, dtype)
     # Large floats are all whole.
     whole = (draws == jnp.round(draws)) & (jnp.abs(draws) < 0.5 / jnp.finfo(dtype).eps)
@@ -76,30 +67,36 @@ def _faults(distribution: Any, dtype: Any) -> tuple[Bool[Array, " n"], Array, Ar
         move.take(0 * far[0])[1]
     )
     assert move.noise_of is not None
-    return whole, bounded, _escaping_share(move, jax.vmap(move.noise_of)(values)) > _MOST_ESCAPING
+    lost = jnp.isfinite(draws).all() & ~jnp.isfinite(move.root).all()
+    return (
+        whole,
+        lost,
+        bounded,
+        _escaping_share(move, jax.vmap(move.noise_of)(values)) > _MOST_ESCAPING,
+    )
 
 
 def _check_continuous(name: str, distribution: Any) -> None:
     draw = jax.eval_shape(lambda key: distribution.sample(key), jax.random.key(0))
     if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(draw)):
-        raise _refusal(f"{name} draws discrete states, which cannot be reparameterised")
+        raise refusal(f"{name} draws discrete states, which cannot be reparameterised")
     if not has_density(lambda _: distribution, None):
-        raise _refusal(f"the bound needs a log_prob, which the distribution of {name} lacks")
+        raise refusal(f"the bound needs a log_prob, which the distribution of {name} lacks")
     if any(map(_is_circular, jax.tree.leaves(distribution, _is_circular))):
-        raise _refusal(_ANGLES)
+        raise refusal(_ANGLES)
 
 
 def _inspect(model: StateSpaceModel, u: PyTree | None, dtype: Any) -> dict[str, tuple]:
     """Refuse what shows in the model's code, and look for `_faults` in what is not Gaussian."""
     model, u = cast((model.at(0), u), dtype)
     if declared_angles(model)[0]:
-        raise _refusal(_ANGLES)
+        raise refusal(_ANGLES)
     _check_continuous("initial", first := model.initial())
     x = cast(first.sample(jax.random.key(0)), dtype)
     _check_continuous("transition", later := model.transition(x, u))
     for name in ("transition", "emission"):
         if may_jump(lambda x, name=name: eqx.filter(getattr(model, name)(x, u), eqx.is_array), x):
-            raise _refusal(
+            raise refusal(
                 f"its {name} compares or rounds the state, so it may jump where no gradient can "
                 "see. If it is continuous, write it with jnp.maximum, jnp.abs or jax.nn.relu"
             )
@@ -110,19 +107,21 @@ def _inspect(model: StateSpaceModel, u: PyTree | None, dtype: Any) -> dict[str, 
 def check_suitable(model: StateSpaceModel, u: PyTree | None, precision: Precision) -> None:
     """Refuse a model whose bound would be wrong, or have a biased gradient. `u` is any input."""
     faults = precision.run(_inspect, model, u, precision.dtype)
-    for name, (whole, bounded, leaks) in faults.items():
+    for name, (whole, lost, bounded, leaks) in faults.items():
         if entries := np.flatnonzero(np.asarray(whole)).tolist():
-            raise _refusal(
+            raise refusal(
                 f"entries {entries} of the states from {name} are discrete or constant, and so "
                 "cannot be reparameterised"
             )
+        if lost:
+            raise refusal(f"the distribution of {name} needs a finite mean and variance")
         if bounded:
-            raise _refusal(
+            raise refusal(
                 f"the distribution of {name} has bounds, but no NumPyro `support` to say where. "
                 "Make the state its logarithm or logit"
             )
         if leaks:
-            raise _refusal(
+            raise refusal(
                 f"the log_prob of {name} gives a density to states that its sample never draws, "
                 "so the bound would be too high. If it has bounds, make the state its logarithm "
                 "or logit"

@@ -55,6 +55,27 @@ def test_reweighted_draws_have_the_mass_and_mean_of_the_model(make, mean, x64):
     assert (np.abs(terms.mean(axis=0) - [1, *mean]) < 4 * errors).all()
 
 
+class Tailed:
+    """It draws by rejection, and states no moments."""
+
+    def __init__(self, loc, df=4.0):
+        self.loc, self.df = loc, jnp.exp(jnp.log(df))
+
+    def sample(self, key):
+        return self.loc + jax.random.t(key, self.df)
+
+    def log_prob(self, value):
+        return jax.scipy.stats.t.logpdf(value, self.df, self.loc)
+
+
+def test_a_sampler_that_would_bias_the_gradient_is_refused():
+    def centre(df):
+        return as_move(Tailed(0.0, df), np.float32).centre[0]
+
+    with pytest.raises(dx.InputError, match="needs a `mean` and a `variance`"):
+        jax.eval_shape(jax.grad(centre), 4.0)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
@@ -62,8 +83,12 @@ def test_reweighted_draws_have_the_mass_and_mean_of_the_model(make, mean, x64):
         lambda x: dx.Gamma(jnp.exp(x), 2.0),
         lambda x: dx.StudentT(2 + jnp.exp(x), x, 2.0),
         lambda x: dx.Mixture(jax.nn.softmax(jnp.array([x, 0])), dx.Normal([0.0, 3.0], [1.0, 1.0])),
+        lambda x: nd.Gamma(jnp.exp(x), 2.0),
+        lambda x: nd.Beta(jnp.exp(x), 2.0),
+        lambda x: nd.TruncatedCauchy(x, 1.0, low=0.0),
+        Tailed,
     ],
-    ids=["gamma", "student", "mixture"],
+    ids=["gamma", "student", "mixture", "their gamma", "beta", "cut", "own"],
 )
 def test_the_gradient_sees_all_of_the_change_in_a_draw(make, x64):
     """The slopes must add up to the difference, which they do not across a jump."""
@@ -74,4 +99,5 @@ def test_the_gradient_sees_all_of_the_change_in_a_draw(make, x64):
         return (jnp.append(state, log_ratio),) * 2
 
     slopes, values = jax.jit(jax.vmap(jax.jacrev(drawn, has_aux=True)))(grid)
-    np.testing.assert_allclose(np.trapezoid(slopes, grid, axis=0), values[-1] - values[0], 1e-4)
+    change = values[-1] - values[0]
+    np.testing.assert_allclose(np.trapezoid(slopes, grid, axis=0), change, 1e-4, atol=1e-12)

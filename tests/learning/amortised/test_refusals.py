@@ -85,6 +85,11 @@ def same(x, u):
         (Chain(Growth), "never draws"),
         pytest.param(Chain(Unguarded), "never draws", marks=pytest.mark.slow),
         pytest.param(Chain(Skewed), "has bounds", marks=pytest.mark.slow),
+        pytest.param(
+            Chain(lambda x: nd.InverseGamma(1 + jax.nn.sigmoid(x), 1.0)),
+            "finite mean and variance",
+            marks=pytest.mark.slow,
+        ),
         (dx.NonlinearGaussian(f=same, h=same, Q=1, R=1, m0=0, P0=1, state_angles=[0]), "angles"),
         (dx.LinearGaussian(F=1.0, H=1.0, Q=1.0, R=1.0, P0=dx.diffuse()), "P0 is diffuse"),
     ],
