@@ -29,6 +29,14 @@ def test_no_module_needs_another_to_be_imported_first():
     assert order.index("dynax.core.data") < order.index("dynax.api.verbs")
 
 
+def test_the_verbs_and_fit_load_no_family_but_the_linear_one():
+    program = "import sys, dynax as dx; dx.filter, dx.fit; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    families = ("discrete", "particle", "switching", "ensemble", "gaussian.nonlinear")
+    others = ("optax", "dynax.nn", *(f"dynax.inference.{family}" for family in families))
+    assert "dynax.inference.gaussian.kalman" in loaded and not {*others} & {*loaded}
+
+
 def test_loading_changes_no_setting_makes_no_array_and_needs_no_extra():
     program = """
 import sys, jax

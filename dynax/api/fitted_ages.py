@@ -24,24 +24,24 @@ from dynax.core.data import Data
 from dynax.core.modules import with_fields
 from dynax.core.precision import Precision, on_host
 from dynax.core.sequences import Sequences
-from dynax.inference.discrete.method import ForwardBackward
 from dynax.inference.evidence import TRUNCATED, Evidence
 from dynax.learning.record import Status
 from dynax.learning.result import Fit
-from dynax.models.discrete.hsmm import HSMM, TRACED_DWELL
 from dynax.models.parametric import named_inputs
-from dynax.models.ready.hsmm import UnstartedHSMM
 
 Fitting = TypeVar("Fitting", bound=Callable[..., Fit])
 
 
 def _needs_tail(model: Any, y: Any, options: dict[str, Any]) -> bool:
-    has_tail = isinstance(model, HSMM | UnstartedHSMM) and model.is_truncated
+    if not (getattr(model, "is_truncated", False) and hasattr(model, "geometric_tail")):
+        return False
+    from dynax.inference.discrete.method import ForwardBackward  # Other fits need not load it.
+
     is_exact = isinstance(options.get("inference"), ForwardBackward | None)
-    return has_tail and is_exact and not is_traced((model, y))
+    return is_exact and not is_traced((model, y))
 
 
-def _with_tail(fit: Callable[[Any], Fit], model: Any, ages: int) -> tuple[Fit, HSMM]:
+def _with_tail(fit: Callable[[Any], Fit], model: Any, ages: int) -> tuple[Fit, Any]:
     """The fit, with the options of `model` restored, and the model on which to check it."""
     found = fit(with_fields(model, max_dwell=ages, geometric_tail=True))
     exact = with_fields(found.model, geometric_tail=False)
@@ -58,7 +58,7 @@ def checking_ages(fit: Fitting) -> Fitting:
         mesh = options.get("mesh")
         data = as_series(y, options.get("inputs"), mesh, model=model)
 
-        def attempt(trial: HSMM) -> Fit:
+        def attempt(trial: Any) -> Fit:
             if model.max_dwell is None:
                 # Too few ages for the start are seldom enough for the end.
                 run_once(tasks.log_likelihood, None, trial, data, mesh)
@@ -71,11 +71,11 @@ def checking_ages(fit: Fitting) -> Fitting:
     return cast(Fitting, checked)
 
 
-def _of_padded(batching: Batching, model: HSMM, data: Data) -> Evidence:
+def _of_padded(batching: Batching, model: Any, data: Data) -> Evidence:
     return tasks.evidence(None, batching.model_for(model, len(data.y)), data)
 
 
-def _are_refused(models: HSMM, many: Sequences) -> Bool[np.ndarray, " series"]:
+def _are_refused(models: Any, many: Sequences) -> Bool[np.ndarray, " series"]:
     """Whether longer visits could change each series' likelihood under its own model."""
     (arrays, rest), groups = eqx.partition(on_host(models), eqx.is_array), on_host(many.groups)
     batching = Batching(None, None, 0)
@@ -103,6 +103,8 @@ def checking_ages_of_each(fit_each: Fitting) -> Fitting:
     def checked(model: Any, ys: Any, **options: Any) -> Fit:
         if not _needs_tail(model, ys, options):
             return fit_each(model, ys, **options)
+        from dynax.models.discrete.hsmm import TRACED_DWELL
+
         many = as_sequences(ys, named_inputs(model, options.pop("inputs", None)))
 
         def attempt(trial: Any) -> Fit:

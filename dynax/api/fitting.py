@@ -25,7 +25,6 @@ from dynax.learning.result import Fit, as_fit
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import named_inputs
-from dynax.nn.deep_markov import DeepMarkov
 
 
 def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: Any) -> None:
@@ -36,7 +35,7 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: A
             "A fit runs from Python, so it cannot be traced. For many series use dx.fit_each "
             "in place of jax.vmap. It needs no jax.jit: it compiles what it uses."
         )
-    if isinstance(model, DeepMarkov) and inference is None:
+    if hasattr(model, "in_units_of") and inference is None:
         raise InputError(
             "No method is exact for a DeepMarkov. Learn it by dx.fit with "
             "inference=dx.Amortised(), optimizer=optax.adam(1e-2) and a key."
@@ -45,9 +44,9 @@ def _check_fittable(model: StateSpaceModel, data: Data | Sequences, inference: A
         _ = model.size  # Too many states are refused before any start is drawn.
 
 
-def _in_data_units(model: StateSpaceModel, data: Data | Sequences) -> StateSpaceModel:
+def _in_data_units(model: Any, data: Data | Sequences) -> StateSpaceModel:
     """The model, with the units of these data if it is a neural one that has none yet."""
-    if not isinstance(model, DeepMarkov) or model.y_units is not None:
+    if not hasattr(model, "in_units_of") or model.y_units is not None:
         return model
     return model.in_units_of(*data[:2]) if isinstance(data, Data) else model.in_units_of(data)
 

@@ -19,13 +19,16 @@ from dynax.learning.restarts import generator
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.hmm import HMM
 from dynax.models.discrete.many_maxima import ManyMaxima
-from dynax.models.discrete.redrawing import Redrawn
 
 
 def _recipe(model: StateSpaceModel, options: Options) -> ManyMaxima | None:
     if isinstance(model, ManyMaxima) and model.has_guesses:
         return model
-    return Redrawn(on_host(model)) if type(model) is HMM and options.restarts else None
+    if type(model) is not HMM or not options.restarts:
+        return None
+    from dynax.models.discrete.redrawing import Redrawn  # Loads every way to start an HMM.
+
+    return Redrawn(on_host(model))
 
 
 def _draws(recipe: ManyMaxima, series: list[Data], count: int, options: Options) -> list[Any]:

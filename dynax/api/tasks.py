@@ -13,8 +13,6 @@ from dynax.core.results import Moments, Posterior
 from dynax.core.time_variation import check_length
 from dynax.inference import simulation
 from dynax.inference.advice import methods_for, mismatch
-from dynax.inference.discrete.method import ForwardBackward
-from dynax.inference.discrete.simulation import simulate as simulate_regimes
 from dynax.inference.evidence import IMPOSSIBLE, Evidence
 from dynax.inference.gaussian.kalman import Kalman
 from dynax.inference.method import Method
@@ -56,6 +54,8 @@ def choose(
     if method is None and isinstance(model, LinearGaussian):
         return Kalman(), model
     if method is None and isinstance(model, DiscreteModel):
+        from dynax.inference.discrete.method import ForwardBackward  # Only these models load it.
+
         return ForwardBackward(), model
     if method is None:
         raise InputError(
@@ -133,6 +133,8 @@ def decode(
     method: Method | None, model: StateSpaceModel, data: Data, _: None, verb: str
 ) -> Outcome:
     """The result of the method's `viterbi` or `pair_posteriors`."""
+    from dynax.inference.discrete.method import ForwardBackward
+
     exact = unwrapped(model, None)
     passes: Any = method.passes if isinstance(method, ResumedPasses) else method
     if not isinstance(exact, DiscreteModel) or not isinstance(passes, ForwardBackward | None):
@@ -149,5 +151,7 @@ def simulate(_: None, model: StateSpaceModel, data: Data, key: PRNGKeyArray, sta
     steps, dtype = len(data.y), np.dtype(data.y.dtype)
     model = unwrapped(model, steps)
     if isinstance(model, DiscreteModel) and not model.draws_regimes:
+        from dynax.inference.discrete.simulation import simulate as simulate_regimes
+
         return simulate_regimes(model, data, start, key), None
     return simulation.simulate(model, steps, data.inputs, start, key, dtype), None
