@@ -132,7 +132,8 @@ class Cell:
         return self.found(dx.load(self.folder / "model", like=self.build(2.0))), self.expected()
 
     def float32(self):
-        self.tolerance = max(self.tolerance, 1e-4)
+        # Sweeps end when rounding hides the bound's gain, which is the square of the error.
+        self.tolerance = max(self.tolerance, 1e-3 if self.question.is_mean_field else 1e-4)
         return self.found(form=lambda y, u: (np.float32(y), u)), self.expected()
 
     def sequences(self, **options):

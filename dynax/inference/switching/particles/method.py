@@ -1,5 +1,6 @@
 """The Rao-Blackwellised particle filter, as a method."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -160,11 +161,11 @@ class RBPF(CheckedMethod, Randomised):
 
     def _traced_back(
         self, model: Any, data: Data, first: SwitchingState, ends: Array, record: Callable[..., Any]
-    ) -> tuple[Any, Evidence]:
+    ) -> tuple[Any, History, Evidence]:
         advance = self._advance(lambda _, alive: History.of(alive))
         _, history, found = passes.run(advance, model, data, first)
         model, data, history = held_still((model, data, history))
-        return trace_back(model, data, history, self.key_for(1), ends, record), found
+        return trace_back(model, data, history, self.key_for(1), ends, record), history, found
 
     def smooth_from(
         self, model: StateSpaceModel, data: Data, state: SwitchingState
@@ -180,7 +181,7 @@ class RBPF(CheckedMethod, Randomised):
             ess = distinct_size(places, even, self.particles)
             return SwitchingMoments(own.mean, own.cov, probs), ess
 
-        kept, found = self._traced_back(model, data, state, indices(self.particles), record)
+        kept, _, found = self._traced_back(model, data, state, indices(self.particles), record)
         noiseless = jnp.isfinite(found.log_likelihood) & jnp.any(jnp.isnan(kept[0].mean))
         found = Evidence(
             jnp.where(noiseless, jnp.nan, found.log_likelihood),
@@ -195,14 +196,18 @@ class RBPF(CheckedMethod, Randomised):
         keyed, model = with_key(self, key), _as_linear(model)
         ends = jax.random.randint(keyed.key_for(2), (count,), 0, self.particles, jnp.int32)
         first = keyed.first_state(model, data)
-        paths, found = keyed._traced_back(model, data, first, ends, lambda _, regimes, __: regimes)
+        (places, paths), history, found = keyed._traced_back(
+            model, data, first, ends, lambda places, regimes, _: (places, regimes)
+        )
         equations, slack = Equations.of(model, data), model.slack(data.y.dtype)
 
-        def states(path: Int[Array, " T"], key: PRNGKeyArray) -> Float[Array, "T n"]:
-            system = equations.along(path).system(slack)
+        def states(path: Int[Array, " T"], parent: Array, key: PRNGKeyArray) -> Float[Array, "T n"]:
+            # In a resumed run, each particle has a start of its own.
+            start = {"m0": first.means[path[0], parent], "P0": first.covs[path[0], parent]}
+            system = dataclasses.replace(equations.along(path).system(slack), **start)
             return sample_paths(system, Series.of(data.y, system.d, data.length), key, 1)[0][0]
 
-        given = paths.T, jax.random.split(keyed.key_for(3), count)
+        given = paths.T, history.parents[0, places[0]], jax.random.split(keyed.key_for(3), count)
         x = lax.map(lambda own: states(*own), given)
         return RegimeState(
             paths.T, jnp.where(jnp.isfinite(found.log_likelihood), x, jnp.nan)
