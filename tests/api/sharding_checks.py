@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import dynax as dx
 from tests.oracles import assert_close
+from tests.together.cell import Cell
 
 MODEL = dx.LinearGaussian(F=1.0, H=1.0, Q=dx.positive(1.0), R=dx.positive(1.0), P0=4.0)
 YS = np.random.default_rng(0).normal(size=(8, 20)).cumsum(axis=1)
@@ -86,6 +87,22 @@ def jax_data():
     compare([smoothed, gradients], many, mesh, 1e-7)
     compare([smoothed], many, mesh, 1e-7, jax.set_mesh)
     compare([smoothed], many, Mesh(np.reshape(jax.devices(), (2, 2)), ("a", "b")), 1e-7)
+
+
+def every_family():
+    """The table's cells see one device. Here some devices have a series, and others padding."""
+    for model, method in [
+        ("LinearGaussian", "parallel Kalman"),
+        ("NonlinearGaussian", "EKF"),
+        ("NonlinearGaussian", "UKF"),
+        ("NonlinearGaussian", "EnKF"),
+        ("own", "ParticleFilter"),
+        ("HMM", "ForwardBackward"),
+        ("FactorialHMM", "Variational"),
+        ("SwitchingLinearGaussian", "IMM"),
+        ("SwitchingLinearGaussian", "RBPF"),
+    ]:
+        Cell(model, method, "smooth").check("mesh")
 
 
 def communication():

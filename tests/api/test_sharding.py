@@ -38,7 +38,7 @@ def run_together(*commands, devices):
 
 
 @pytest.mark.parametrize(
-    "check", ["numpy_data", "fitting", "jax_data", "communication", "users_own"]
+    "check", ["numpy_data", "fitting", "jax_data", "every_family", "communication", "users_own"]
 )
 def test_four_devices(check):
     run_together([check], devices=4)
