@@ -186,7 +186,7 @@ def round_trip_on_cpu(
         return following, with_row(checkpoints, stretch + 1, end), final, tape, back
 
     checkpoints = blank_rows(start, math.ceil(length / capacity) + 1)
-    state = start.t, with_row(checkpoints, start.t, start), first, tape, back
+    state = jnp.int32(0), with_row(checkpoints, jnp.int32(0), start), first, tape, back
     _, _, final, _, back = lax.while_loop(lambda state: state[0] >= 0, visit, state)
     return RoundTrip(final, back.position.carry, back.outputs)
 
