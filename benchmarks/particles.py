@@ -64,8 +64,8 @@ def _likelihood(count: int, length: int) -> dict[str, Runner]:
 
 
 def _filtered(count: int, length: int) -> dict[str, Runner]:
-    """The peer's result has means alone, so ours leaves out its quantiles."""
-    y, key, method = _returns(length), jax.random.key(0), dx.ParticleFilter(count, quantiles=())
+    """The peer finds means alone, and ours covariances and quantiles too."""
+    y, key, method = _returns(length), jax.random.key(0), dx.ParticleFilter(count)
 
     @jax.jit
     def by_cuthbert(y: Array, key: PRNGKeyArray) -> Array:

@@ -42,6 +42,12 @@ def over_time(model: StateSpaceModel, data: Data) -> tuple[Callable[[PyTree], Se
     return lambda row: Setting(eqx.combine(constant, row[0]), row[1]), rows
 
 
+def first_setting(model: StateSpaceModel, data: Data) -> Setting:
+    """What holds at the data's first row."""
+    setting, varying = over_time(model, data)
+    return setting(jax.tree.map(lambda rows: rows[0], varying))
+
+
 def with_next(rows: PyTree, start: Int[Array, ""] | int, count: int) -> tuple[PyTree, PyTree]:
     """`count` rows, and the row after each; past the end the last one stands in."""
     later = jax.tree.map(lambda x: jnp.concatenate([x[1:], x[-1:]]), rows)

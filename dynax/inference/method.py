@@ -135,6 +135,11 @@ class Method(eqx.Module):
         state, _, evidence = self._scan(model, data, lambda *_: None)
         return state, evidence
 
+    def _ahead(self, model: StateSpaceModel, state: Any, u: PyTree | None) -> Forecast:
+        """One step of a forecast."""
+        seen = self.observe(model, state, u)
+        return Forecast(seen.mean, seen.cov, Moments(state.mean, state.cov))
+
     def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
         """The `steps` observations after the data, whose inputs reach that far."""
         state, evidence = self.predict_next(model, data)
@@ -142,9 +147,7 @@ class Method(eqx.Module):
 
         def step(state: Any, row: Any) -> tuple[Any, Forecast]:
             now, then = map(setting, row[1])
-            seen = self.observe(now.model, state, now.u)
-            ahead = Forecast(seen.mean, seen.cov, Moments(state.mean, state.cov))
-            return self.predict(then.model, state, then.u), ahead
+            return self.predict(then.model, state, then.u), self._ahead(now.model, state, now.u)
 
         rows = indices(steps), with_next(varying, data.end, steps)
         return fused_scan(step, state, rows)[1], evidence

@@ -9,7 +9,7 @@ from scipy import stats
 
 from dynax.inference.particle import resampling, steps
 from dynax.inference.particle.cloud import Particles
-from dynax.inference.particle.quantiles import weighted_quantiles
+from dynax.inference.particle.results import SampleMoments
 from dynax.numerics.jumps import may_jump
 from dynax.numerics.noise import Noise, threefry
 from tests.inference.particle_problems import KEY, assert_mean_is, over_keys
@@ -82,6 +82,6 @@ def test_quantiles_of_counts_and_beside_an_outlier(outlier):
     random, levels = np.random.default_rng(0), (0.025, 0.5, 0.9)
     points = np.float32([random.normal(size=5000), random.poisson(3, 5000)]).T
     points[0, 0], weights = outlier, np.float32(random.dirichlet(np.ones(5000)))
-    found = jax.jit(weighted_quantiles, static_argnums=2)(points, weights, levels)
+    found = jax.jit(SampleMoments.of, static_argnums=2)(points, weights, levels).quantiles
     exact = np.quantile(points, levels, axis=0, weights=weights, method="inverted_cdf")
     np.testing.assert_allclose(found, exact, atol=0.01)

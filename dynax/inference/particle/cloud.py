@@ -100,7 +100,7 @@ class Particles(eqx.Module):
 
     def quantiles(self, levels: tuple[float, ...]) -> Float[Array, "levels n"]:
         """The quantiles of the flattened state. For traced code."""
-        return weighted_quantiles(self.points(), self.weights, levels)
+        return weighted_quantiles(self.points(), self.weights, levels, _traced_moments(self))
 
     def points(self) -> Float[Array, "N n"]:
         """The flattened particles, of which plain moments make sense."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
-from dynax.inference.looping import Setting, over_time, run_steps
+from dynax.inference.looping import Setting, first_setting, over_time, run_steps
 from dynax.inference.particle import steps
 from dynax.inference.particle.cloud import Particles, select
 from dynax.inference.particle.drawing import has_density, log_density
@@ -27,15 +27,10 @@ _RESAMPLING, _REPARENTING = 8, 9
 """The streams of a step's noise, past those of the filter and the smoother."""
 
 
-def _first_setting(model: StateSpaceModel, data: Data) -> Setting:
-    setting, varying = over_time(model, data)
-    return setting(jax.tree.map(lambda rows: rows[0], varying))
-
-
 def blank_path(model: StateSpaceModel, data: Data) -> PyTree:
     """Zeros in the form of a path, for a model whose states have densities."""
     check_inputs_are_read(model, jax.tree.map(lambda rows: rows[0], data.inputs), data.y.dtype)
-    model, u = _first_setting(model, data)
+    model, u = first_setting(model, data)
     one = jax.eval_shape(lambda: cast(model.initial().sample(jax.random.key(0)), data.y.dtype))
     sources = {"initial": lambda _: model.initial(), "transition": lambda x: model.transition(x, u)}
     for name, source in sources.items():
@@ -59,7 +54,7 @@ def path_log_density(model: StateSpaceModel, data: Data, path: PyTree) -> Float[
     moving, seeing = jax.vmap(terms)(varying, before, path, data.y)
     first = jax.tree.map(lambda x: x[0], path)
     starting, t = (
-        log_density(_first_setting(model, data).model.initial(), first),
+        log_density(first_setting(model, data).model.initial(), first),
         indices(len(seeing)),
     )
     return jnp.sum(jnp.where(t < data.end, jnp.where(t == 0, starting, moving) + seeing, 0))
@@ -106,9 +101,7 @@ def conditional_sweep(
         kept = History(cloud.values, cloud.log_weights, cloud.ancestors)
         return on_path(moved.replace(step=cloud.step + 1)), increment, kept
 
-    first = steps.start(
-        _first_setting(model, data).model, particles, Noise.of(key, 0), data.y.dtype
-    )
+    first = steps.start(first_setting(model, data).model, particles, Noise.of(key, 0), data.y.dtype)
     _, history, found = run_steps(advance, model, data, on_path(first))
     chosen = trace_back(model, data, history, key, 1, backward=False)[:, 0]
     # Weights that have failed choose nothing, so the path stays as it is.

@@ -16,7 +16,7 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.precision import cast
 from dynax.inference.evidence import Evidence
-from dynax.inference.looping import Advance, Setting, over_time, with_next
+from dynax.inference.looping import Advance, Setting, first_setting
 from dynax.inference.particle import passes
 from dynax.inference.particle.cloud import Particles, select
 from dynax.inference.particle.drawing import has_density
@@ -28,7 +28,6 @@ from dynax.inference.particle.smoothing import History, Trail, distinct_size, tr
 from dynax.inference.randomised import with_key
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.scan import fused_scan
 from dynax.numerics.windows import row_shapes
 
 _LEVELS = 0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.995
@@ -136,31 +135,20 @@ class ParticleFilter(ParticleSteps):
         state, _, found = passes.run(self._advance(lambda _: None), model, data, first)
         return state, found
 
-    def forecast(
-        self, model: StateSpaceModel, data: Data, steps: int
-    ) -> tuple[ParticleForecast, Evidence]:
-        """The `steps` observations after the data, with the quantiles of simulated ones."""
-        (state, found), levels = self.predict_next(model, data), self.quantiles
-        setting, varying = over_time(model, data)
-
-        def step(cloud: Particles, row: Any) -> tuple[Particles, ParticleForecast]:
-            now, then = map(setting, row[1])
-            seen, drawn = self._sensed(now, cloud)
-            quantiles = SampleMoments.of(drawn, cloud.weights, levels).quantiles
-            ahead = ParticleForecast(
-                seen.mean, seen.cov, self._summary(model, cloud)[0], quantiles, levels
-            )
-            return self._predicted(then, cloud), ahead
-
-        rows = indices(steps), with_next(varying, data.end, steps)
-        return fused_scan(step, state, rows)[1], found
+    def _ahead(
+        self, model: StateSpaceModel, state: Particles, u: PyTree | None
+    ) -> ParticleForecast:
+        """One step of a forecast, with the quantiles of simulated observations."""
+        (seen, drawn), levels = self._sensed(Setting(model, u), state), self.quantiles
+        quantiles = SampleMoments.of(drawn, state.weights, levels).quantiles
+        states = self._summary(model, state)[0]
+        return ParticleForecast(seen.mean, seen.cov, states, quantiles, levels)
 
     def _paths(
         self, model: StateSpaceModel, data: Data, first: Particles, count: int | None
     ) -> tuple[PyTree, Array, Evidence]:
         """Equally weighted paths, with leaves (T, count, ...), and the particles they take."""
-        setting, varying = over_time(model, data)
-        model_0, u = setting(jax.tree.map(lambda rows: rows[0], varying))
+        model_0, u = first_setting(model, data)
         dense = has_density(lambda x: model_0.transition(x, u), row_shapes(first.values))
         if self.smoother == "backward" and not dense:
             raise InputError(

@@ -83,9 +83,9 @@ def trace_back(
         chosen = jnp.where(t + 1 < data.end, parents, ends)
         return (select(now.ancestors, chosen), select(now.values, chosen)), chosen
 
-    rows = jax.tree.map(lambda x: x[::-1], (indices(steps), with_next(varying, 0, steps)[1]))
+    rows = indices(steps), with_next(varying, 0, steps)[1]
     first = ends, select(jax.tree.map(lambda x: x[-1], history.values), ends)
-    return fused_scan(step, first, rows)[1][::-1]
+    return fused_scan(step, first, rows, reverse=True)[1]
 
 
 def distinct_size(chosen: Int[Array, " M"], weights: Float[Array, " M"], count: int) -> Array:

@@ -29,7 +29,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.nonlinear.filters import Linearising
 from dynax.inference.gaussian.nonlinear.steps import triangular
-from dynax.inference.looping import Setting, over_time, run_steps, with_next
+from dynax.inference.looping import Setting, run_steps
 from dynax.inference.switching import mixtures
 from dynax.inference.switching.mixtures import collapse, conditionals, each, normalised
 from dynax.inference.switching.results import SwitchingMoments, SwitchingPosterior
@@ -43,7 +43,6 @@ from dynax.models.conditionals import declared_angles
 from dynax.models.switching.base import SwitchingModel
 from dynax.numerics.algebra import indices
 from dynax.numerics.derivatives import pin
-from dynax.numerics.scan import fused_scan
 from dynax.numerics.semirings import safe_log
 
 Smoother = Literal["two-filter", "kim"]
@@ -170,21 +169,12 @@ class Collapsing(CheckedMethod):
         evidence = _failing_with(found, evidence)
         return SwitchingPosterior.of(found, evidence), evidence
 
-    def forecast(self, model: StateSpaceModel, data: Data, steps: int) -> tuple[Forecast, Evidence]:
-        """The `steps` observations after the data, as mixtures. Their `states` have `probs`."""
-        state, evidence = self.predict_next(model, data)
-        setting, varying = over_time(model, data)
-
-        def step(state: SwitchingState, row: Any) -> tuple[SwitchingState, Forecast]:
-            now, then = map(setting, row[1])
-            weights, seen, angles = self._sightings(now.model, state, now.u)
-            whole, states = mixtures.mixed_moments(weights, seen, angles), state.summary()
-            parts = mixtures.marginals(whole.mean, seen, angles)
-            ahead = RegimeForecast(whole.mean, whole.cov, states, weights, parts)  # pyright: ignore[reportArgumentType]
-            return self._predict(then.model, state, then.u), ahead
-
-        rows = indices(steps), with_next(varying, data.end, steps)
-        return fused_scan(step, state, rows)[1], evidence
+    def _ahead(self, model: StateSpaceModel, state: SwitchingState, u: PyTree | None) -> Forecast:
+        """One step of a forecast, as a mixture. Its `states` have `probs`."""
+        weights, seen, angles = self._sightings(model, state, u)
+        whole = mixtures.mixed_moments(weights, seen, angles)
+        parts = mixtures.marginals(whole.mean, seen, angles)
+        return RegimeForecast(whole.mean, whole.cov, state.summary(), weights, parts)  # pyright: ignore[reportArgumentType]
 
 
 def _failing_with(smoothed: SwitchingMoments, evidence: Evidence) -> Evidence:

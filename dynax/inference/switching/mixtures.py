@@ -16,6 +16,7 @@ from dynax.core.angles import Angles, wrap
 from dynax.core.distributions import Normal
 from dynax.core.results import Moments
 from dynax.inference.gaussian.belief import Belief
+from dynax.inference.gaussian.covariance_form import symmetric
 from dynax.inference.gaussian.spread import Spread
 from dynax.numerics.algebra import dot, first_largest, sweep, take, total
 from dynax.numerics.semirings import finite_max, safe_log
@@ -59,8 +60,9 @@ def _departures(
 def mixed_moments(weights: Float[Array, " P"], beliefs: Belief, angles: Angles) -> Moments:
     """The mean and covariance of a mixture."""
     mean, departures = _departures(weights, beliefs.mean, angles)
-    between = departures[:, :, None] * departures[:, None]
-    return Moments(mean, total(weights[:, None, None] * (beliefs.finite + between)))
+    within = jnp.tensordot(weights, beliefs.finite, 1, precision="highest")
+    between = jnp.matmul(departures.T, weights[:, None] * departures, precision="highest")
+    return Moments(mean, symmetric(within + between))
 
 
 def marginals(centre: Float[Array, " n"], beliefs: Belief, angles: Angles) -> Normal:

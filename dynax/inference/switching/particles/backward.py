@@ -17,15 +17,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dynax.core.data import Data
 from dynax.core.system import Affine
+from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.filtering import Series
-from dynax.inference.gaussian.spread import Spread, update_mean, update_spread
+from dynax.inference.gaussian.nonlinear.steps import Sighting
+from dynax.inference.gaussian.spread import Spread
 from dynax.inference.looping import over_time, with_next
 from dynax.inference.particle.cloud import select
 from dynax.inference.switching.particles.hypotheses import Survivors
+from dynax.inference.switching.smoothing.two_filter import read
 from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.switching.linear import SwitchingLinearGaussian
-from dynax.numerics.algebra import indices, sweep
+from dynax.numerics.algebra import indices
 from dynax.numerics.members import over_members
 from dynax.numerics.noise import Noise
 from dynax.numerics.roots import covariance_root, triangular_root
@@ -53,33 +55,22 @@ class History(NamedTuple):
         return cls(alive.beliefs.mean, alive.beliefs.spread.root, alive.regimes, alive.parents)
 
 
-def _one_step_earlier(reading: tuple[Array, Array], path: tuple[Future, Affine, Affine]) -> Future:
+def _one_step_earlier(y: Float[Array, " m"], path: tuple[Future, Affine, Affine]) -> Future:
     """The future of the step before, by filtering one step from a known state."""
-    (y, present), (future, (F, noise_root, b), (H, R, d)), n = reading, path, len(path[0])
+    (future, (F, noise_root, b), (H, R, d)), n = path, len(path[0])
     ones = jnp.ones(n, F.dtype)
     noise = jnp.concatenate([R, ones]) if R.ndim == 1 else block_diag(R, jnp.diag(ones))
-    sensors, seen = jnp.concatenate([H, future[:, :n]]), jnp.concatenate([present, ones > 0])
-    gain = update_spread(Spread(noise_root), sensors, noise, seen)[1]
-    values = jnp.concatenate([y if d is None else jnp.where(present, y - d, 0), future[:, n]])
-
-    # The innovations are linear in the known state, so each column is found on its own.
-    def column(_: None, given: tuple[Array, Array]) -> tuple[None, Array]:
-        return None, update_mean(given[0], gain, given[1] * values)[1] * lax.sqrt(gain.precisions)
-
+    values = jnp.concatenate([y if d is None else y - d, future[:, n]])
+    seen = Sighting(jnp.concatenate([H, future[:, :n]]), noise, values)
     means = jnp.concatenate([-F.T, (0 * ones if b is None else b)[None]])
-    columns = sweep(column, None, (means, jnp.pad(ones[:1], (n, 0))))[1]
-    return triangular_root(columns.T)[:n]
+    return triangular_root(read(Spread(noise_root), means, seen, exact=jnp.nan)[2])[:n]
 
 
-def _given_future(
-    shared: None, given: tuple[Future, Array, Array]
-) -> tuple[Belief, Float[Array, ""]]:
+def _given_future(_: None, given: tuple[Future, Array, Array]) -> tuple[Belief, Float[Array, ""]]:
     """A particle's belief once it has seen a future, and that future's log-density."""
-    (future, mean, root), n = given, len(given[1])
-    ones = jnp.ones_like(mean)
-    spread, gain, _ = update_spread(Spread(root), future[:, :n], ones, ones > 0)
-    mean, _, log_density = update_mean(mean, gain, future[:, n])
-    return Belief.of(mean, spread), log_density
+    (future, mean, root), ones = given, jnp.ones_like(given[1])
+    own = Belief.of(mean, Spread(root))
+    return belief.update(own, future[:, :-1], ones, future[:, -1], ones > 0, None)[:2]
 
 
 _all_earlier, _all_given_future = over_members(_one_step_earlier), over_members(_given_future)
@@ -102,12 +93,12 @@ def trace_back(
     root_of = jax.vmap(functools.partial(covariance_root, slack=model.slack(dtype)))
 
     def step(later: tuple[Array, Array, Array], given: Any) -> tuple[tuple, Any]:
-        (parents, regimes, futures), (t, reading, then) = later, given
+        (parents, regimes, futures), (t, y, then) = later, given
         now, noise, going_on = row(history, t), Noise.of(key, t), t + 1 < data.end
         ahead: Any = setting(then)
         F, Q, b = ahead.model.one_step(TRANSITION, ahead.u, dtype)
         equations = Affine(F, root_of(Q), b), ahead.model.one_step(EMISSION, ahead.u, dtype)
-        futures = _all_earlier(reading, (futures, *select(equations, regimes)))
+        futures = _all_earlier(y, (futures, *select(equations, regimes)))
         futures = jnp.where(going_on, futures, 0)
 
         offers = noise.stream(_OFFERING).uniform(ends.shape, dtype) * count
@@ -125,7 +116,6 @@ def trace_back(
         )
         return (parents, regimes, futures), record(places, regimes, beliefs)
 
-    readings = with_next(Series.of(data.y, None)[:2], 0, steps)[1]
-    rows = indices(steps), readings, with_next(varying, 0, steps)[1]
+    rows = indices(steps), *with_next((data.y, varying), 0, steps)[1]
     last = ends, jnp.zeros_like(ends), jnp.zeros((len(ends), n, n + 1), dtype)
     return lax.scan(step, last, rows, reverse=True)[1]

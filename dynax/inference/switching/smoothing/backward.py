@@ -114,10 +114,6 @@ def run_backward(
         return jax.tree.map(lambda *both: lax.select(is_last, *both), at_end(now), found)
 
     following = with_next((data.y, varying), 0, length)[1]
-    rows = _reversed((indices(length) + 1 >= data.end, filtered, following))
+    rows = indices(length) + 1 >= data.end, filtered, following
     last = at_end(jax.tree.map(lambda leaf: leaf[-1], filtered))[0]
-    return _reversed(fused_scan(step, last, rows)[1])
-
-
-def _reversed(rows: PyTree) -> Any:
-    return jax.tree.map(lambda leaf: leaf[::-1], rows)
+    return fused_scan(step, last, rows, reverse=True)[1]

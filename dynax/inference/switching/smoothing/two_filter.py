@@ -34,21 +34,22 @@ class _Likelihood(NamedTuple):
     sighting: Sighting
 
 
-def _read(
-    spread: Spread, means: Float[Array, "n+1 2*n"], seen: Sighting
-) -> tuple[Spread, Float[Array, "n+1 2*n"], Float[Array, "m n+1"], Float[Array, ""]]:
-    """Update the next state and this one together, on a sighting of the next.
+def read(
+    spread: Spread, means: Float[Array, "n+1 v"], seen: Sighting, exact: float = 0
+) -> tuple[Spread, Float[Array, "n+1 v"], Float[Array, "m n+1"], Float[Array, ""]]:
+    """Update variables that begin with the next state, on a sighting of that state.
 
     The last of `means` is the mean, and sees the data. The others are minus each of this
     state's directions and see zeros, so that their innovations are the sensors' loadings on it.
-    Returns the spread, the means, the standardised innovations and the log-density.
+    Returns the spread, the means, the standardised innovations and the log-density. An
+    innovation that has no variance is multiplied by `exact`.
     """
     n, present = len(means) - 1, ~jnp.isnan(seen.residual)
-    sensors = jnp.pad(seen.matrix, ((0, 0), (0, n)))
+    sensors = jnp.pad(seen.matrix, ((0, 0), (0, means.shape[1] - n)))
     spread, gain, _ = update_spread(spread, sensors, seen.noise, present)
     ys = jnp.pad(jnp.where(present, seen.residual, 0)[None], ((n, 0), (0, 0)))
     means, innovations, densities = jax.vmap(update_mean, (0, None, 0))(means, gain, ys)
-    scales = lax.sqrt(jnp.where(jnp.isinf(gain.precisions), 0, gain.precisions))
+    scales = jnp.where(jnp.isinf(gain.precisions), exact, lax.sqrt(gain.precisions))
     return spread, means, scales[:, None] * innovations.T, densities[-1]
 
 
@@ -70,8 +71,8 @@ class TwoFilter(Smoother):
         moved = dot(future.matrix, wrap(line.value - centre, self.angles))
         future = future._replace(residual=future.residual - moved)
 
-        spread, means, first, density = _read(spread, jnp.pad(-F.T, ((0, 1), (0, n))), seen)
-        spread, means, rest, later_density = _read(spread, means, future)
+        spread, means, first, density = read(spread, jnp.pad(-F.T, ((0, 1), (0, n))), seen)
+        spread, means, rest, later_density = read(spread, means, future)
         smoothed = Belief.of(filtered.mean + means[-1, n:], Spread(spread.root[:, n:]))
         return Pair(smoothed, density + later_density, jnp.concatenate([first, rest]))
 

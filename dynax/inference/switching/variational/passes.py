@@ -17,7 +17,7 @@ from dynax.inference.discrete import passes, paths
 from dynax.inference.discrete.trellis import Trellis
 from dynax.inference.evidence import NOISELESS, Evidence
 from dynax.inference.gaussian.derivatives import SEQUENTIAL
-from dynax.inference.looping import over_time
+from dynax.inference.looping import first_setting, over_time
 from dynax.inference.switching.collapsing import IMM
 from dynax.inference.switching.results import SwitchingMoments
 from dynax.inference.switching.variational.averaging import Averaged, Weights, smoothed_pairs
@@ -81,7 +81,7 @@ def _prior_chain(model: SwitchingLinearGaussian, data: Data) -> Trellis:
         now: Any = setting(own)
         return now.model.transition_probs(now.u, dtype)
 
-    first: Any = setting(jax.tree.map(lambda x: x[0], varying)).model
+    first: Any = first_setting(model, data).model
     later = jax.vmap(moves, axis_size=steps - 1)(window(varying, 1, steps - 1))
     each: Any = PerStep(jnp.concatenate([jnp.eye(model.num_regimes, dtype=dtype)[None], later]))
     silent = jnp.zeros((steps, model.num_regimes), dtype)
