@@ -63,15 +63,17 @@ def dot(a: Float[Array, "*n k"], b: Float[Array, "k *m"]) -> Float[Array, "..."]
 def product(a: Float[Array, "n k"], b: Float[Array, "k m"]) -> Float[Array, "n m"]:
     """`dot` for a chain of matrices in a CPU kernel. It is slow to differentiate.
 
-    A sum of outer products is twice as fast as a loop over rows. Without the barriers, XLA
-    would work out each entry again wherever it is read, and stride through a transpose.
+    Each row is a sum of the rows of `b`, written out, which XLA vectorises better than its own
+    product. Held flat, `b` is really transposed if it needs to be, not read in strides.
     """
-    shape = a.shape + b.shape[1:]
-    if not SMALL < max(shape) <= _LONGEST_SUM:
+    if not SMALL < max(a.shape + b.shape) <= _LONGEST_SUM:
         return dot(a, b)
-    a, flat = lax.optimization_barrier((a, b.ravel()))
-    terms = (outer(a[:, k], row) for k, row in enumerate(flat.reshape(b.shape)))
-    return lax.optimization_barrier(functools.reduce(lax.add, terms))
+
+    def next_row(flat: Array, weights: Array) -> tuple[Array, Array]:
+        terms = map(lax.mul, jnp.unstack(weights), jnp.split(flat, len(b)))
+        return flat, functools.reduce(lax.add, terms)
+
+    return lax.scan(next_row, lax.optimization_barrier(b.ravel()), a)[1]
 
 
 def gram(rows: Float[Array, "k n"]) -> Float[Array, "n n"]:

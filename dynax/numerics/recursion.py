@@ -136,10 +136,10 @@ class Watch(NamedTuple):
         def is_still() -> Bool[Array, ""]:
             return jnp.all(lax.abs(values - self.anchor) <= tolerance * recursion.gauge(slow)[1])
 
-        is_large = values.size > SMALL**2 // 2
-        quiet = (
-            lax.cond(same_step, is_still, lambda: same_step) if is_large else same_step & is_still()
-        )
+        if values.size > SMALL**2 // 2:
+            quiet = lax.cond(same_step, is_still, lambda: same_step)
+        else:
+            quiet = same_step & is_still()
         quiet_steps = jnp.where(quiet, self.quiet_steps + 1, 0)
         # A slow recursion must be quiet for longer: a variance that falls as 1/t
         # changes by less than rounding per step long before it stops changing.

@@ -104,7 +104,7 @@ class CovarianceFilter(Recursion):
         predicted = symmetrised(product(product(F, filtered), Ft) + as_matrix(Q))
 
         logs = jnp.where(present, lax.log(diagonal(root)) + math.log(2 * math.pi) / 2, 0)
-        gain = Gain(unmix, product(unmix, H), gains, jnp.ones_like(logs), None, -total(logs))
+        gain = Gain(unmix, product(unmix, H), gains, present.astype(F.dtype), None, -total(logs))
         sound = jnp.all(dot(unmix * unmix, dot(slow.peak, (H * H).T) + diagonal(R)) < most)
         sound &= jnp.all(slow.peak < most * diagonal(filtered))
         sound &= jnp.all(dot(slow.peak, Ft * Ft) < most * diagonal(predicted))
