@@ -68,6 +68,10 @@ def output_bias(r):
     return xp.array([0, xp.log(xp.expm1(r**0.5))])
 
 
+NETWORKS = dx.nn.DeepMarkov(1, 1, input_size=1, hidden_size=2, key=KEY)
+NETWORKS = dx.unwrap(NETWORKS.in_units_of([-1.0, 1.0], [-1.0, 1.0]))
+
+
 def deep(bias):
     """The linear model: its hidden layers have no share, and its units are the standard ones."""
 
@@ -76,9 +80,7 @@ def deep(bias):
         return dynamics.weight, dynamics.bias, sensors.weight, sensors.bias
 
     dynamics, sensors = (np.pad([[x], [u]], ((0, 2), (0, 1))) for x, u in ((F, 0), (1, D)))
-    model = dx.nn.DeepMarkov(1, 1, input_size=1, hidden_size=2, key=KEY)
-    model = dx.unwrap(model.in_units_of([-1.0, 1.0], [-1.0, 1.0]))
-    return eqx.tree_at(parts, model, (dynamics, output_bias(Q), sensors, bias))
+    return eqx.tree_at(parts, NETWORKS, (dynamics, output_bias(Q), sensors, bias))
 
 
 class Model(NamedTuple):
