@@ -213,6 +213,15 @@ def with_vectors(model: PyTree, vectors: Float[AnyArray, "*batch p"]) -> PyTree:
     return with_vector(jax.tree.map(stack, model) if vectors.ndim > 1 else model, vectors)
 
 
+def with_raws(model: PyTree, raws: dict[str, AnyArray]) -> PyTree:
+    """`model` with new stored numbers in the wrapped arrays of these names."""
+    leaves, structure = jax.tree.flatten(model)
+    places = {slot.name: slot.leaf for slot in _slots(structure)}
+    for name, raw in raws.items():
+        leaves[places[name]] = raw
+    return structure.unflatten(leaves)
+
+
 def log_prior(model: PyTree) -> Float[Array, ""] | Any:
     """The sum of the log-densities of all priors, on the natural scale."""
     return sum(parameter.log_prior() for parameter in priors(model).values())

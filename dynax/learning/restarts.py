@@ -22,9 +22,8 @@ def draw_starts(layout: Layout, count: int, key: PRNGKeyArray | None) -> Float[n
         return layout.start[None]
     # A free number varies by its own size; a zero by its array's, or by 1 if that is all zeros.
     sizes = np.abs(layout.start)
-    typical = (np.bincount(layout.owners, sizes) / np.bincount(layout.owners).clip(1))[
-        layout.owners
-    ]
+    means = np.bincount(layout.owners, sizes) / np.bincount(layout.owners).clip(1)
+    typical = means[layout.owners]
     spreads = np.select([sizes > 0, typical > 0], [sizes, typical], 1.0)
     for kind, spread in _SPREADS.items():
         spreads[layout.kinds == kind] = spread

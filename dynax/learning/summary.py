@@ -57,11 +57,18 @@ class Summary(str):
 
     __slots__ = ()
 
+    @classmethod
+    def of(cls, title: str, tables: list[Table], notes: Iterator[str]) -> "Summary":
+        """The title, the tables that have more than a heading, and the notes as paragraphs."""
+        blocks = [_table_lines(rows) for rows in tables if len(rows) > 1]
+        blocks += [textwrap.wrap(note, 88) for note in notes]
+        return cls("\n\n".join([title, *map("\n".join, blocks)]))
+
     def __repr__(self) -> str:
         return str(self)
 
 
-def table_lines(rows: Table) -> list[str]:
+def _table_lines(rows: Table) -> list[str]:
     """The rows, with their columns aligned."""
     widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
     return [
@@ -174,9 +181,4 @@ def title_of(model: Any) -> str:
 def summarise(fit: "Fit", values: np.ndarray, errors: Errors | None) -> Summary:
     """How the search ended, and the estimates; of a batch, their range."""
     facts, estimates = (_many_fits if np.ndim(fit.status) else _one_fit)(fit, values, errors)
-    blocks = [
-        [f"Fit of {title_of(fit.model)}"],
-        *(table_lines(rows) for rows in (facts, estimates) if len(rows) > 1),
-        *(textwrap.wrap(note, 88) for note in _notes(fit, errors)),
-    ]
-    return Summary("\n\n".join(map("\n".join, blocks)))
+    return Summary.of(f"Fit of {title_of(fit.model)}", [facts, estimates], _notes(fit, errors))

@@ -7,7 +7,6 @@ the same step in any units, since the curvature is scaled by its own diagonal.
 from collections.abc import Callable, Collection
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +21,7 @@ from dynax.learning.layout import (
     log_prior,
     named_arrays,
     vector_of,
+    with_raws,
     with_vector,
 )
 
@@ -122,17 +122,10 @@ def ascend(height: Callable[[Any], Array], model: Any, names: Collection[str] | 
         # The other arrays are kept as they are, so that no derivative is taken through them.
         moved = named_arrays(with_vector(model, whole.at[places].set(x)))
         chosen = [name for name, flag in zip(moved, moves, strict=True) if flag]
-        return replaced(model, {name: moved[name].raw for name in chosen})
+        return with_raws(model, {name: moved[name].raw for name in chosen})
 
     @jax.jit
     def objective(x: Vector) -> Array:
         return jnp.asarray(height(at(x)) + log_prior(at(x)), x.dtype)
 
     return at(_climb(objective, whole[places], groups, layout.kinds[places] != Kind.LINEAR))
-
-
-def replaced(model: Any, raws: dict[str, Array]) -> Any:
-    """The model with new stored numbers in the wrapped arrays of these names."""
-    return eqx.tree_at(
-        lambda m: [named_arrays(m)[name].raw for name in raws], model, [*raws.values()]
-    )

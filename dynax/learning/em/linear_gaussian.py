@@ -7,7 +7,6 @@ Missing observations count as hidden, like the states.
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import paramax
@@ -23,6 +22,7 @@ from dynax.learning.em.constraints import EQUATIONS, START, Constraints, quantit
 from dynax.learning.em.family import Family, refusal
 from dynax.learning.em.regression import HELD, Noise, Regression, best_noise, collapses
 from dynax.learning.em.statistics import Statistics
+from dynax.learning.layout import with_raws
 from dynax.models.equations import TRANSITION, Equation
 from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.starts import select
@@ -144,6 +144,4 @@ class LinearGaussianFamily(Family):
         for equation in EQUATIONS:
             if equation.noise in statistics:
                 raws |= self.raws(model, equation, statistics[equation.noise])
-        return eqx.tree_at(
-            lambda m: [quantity(m, name).raw for name in raws], model, [*raws.values()]
-        )
+        return with_raws(model, raws)

@@ -7,7 +7,6 @@ regime's probability. A quantity that the regimes share ties their regressions t
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +31,7 @@ from dynax.learning.em.linear_gaussian import LinearGaussianFamily, labels_of, r
 from dynax.learning.em.regression import HELD, Noise, Regression, best_noise
 from dynax.learning.em.statistics import Statistics, cross_products
 from dynax.learning.em.switching_constraints import CHAIN, regime_families, wrapped_regime
+from dynax.learning.layout import with_raws
 from dynax.models.equations import EMISSION, TRANSITION, Equation
 from dynax.models.starts import Start
 from dynax.models.switching.linear import SwitchingLinearGaussian
@@ -203,8 +203,8 @@ class SwitchingFamily(Family):
         counts: dict[str, Array] = dict(zip(CHAIN, sums[:2], strict=True))
         tied = isinstance(model.initial_probs, Start)
         if not tied and all(takes_counts(getattr(model, name)) for name in self.chain):
-            moved = [from_counts(getattr(model, name), counts[name]) for name in self.chain]
-            return eqx.tree_at(lambda m: [getattr(m, name) for name in self.chain], model, moved)
+            moved = {name: from_counts(getattr(model, name), counts[name]) for name in self.chain}
+            return with_raws(model, {name: parameter.raw for name, parameter in moved.items()})
 
         def height(model: SwitchingLinearGaussian) -> Array:
             plain, dtype = paramax.unwrap(model), sums.first.dtype
@@ -221,8 +221,5 @@ class SwitchingFamily(Family):
         for equation in EQUATIONS:
             if equation.noise in statistics.equations:
                 raws |= self._raws(model, equation, statistics.equations[equation.noise])
-        if raws:
-            model = eqx.tree_at(
-                lambda m: [getattr(m, name).raw for name in raws], model, [*raws.values()]
-            )
+        model = with_raws(model, raws)
         return self._with_chain(model, statistics) if self.chain else model

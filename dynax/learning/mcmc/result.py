@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +17,7 @@ from dynax.learning.layout import named_arrays, with_vector
 from dynax.learning.mcmc.convergence import Convergence
 from dynax.learning.mcmc.driver import Run
 from dynax.learning.positions import raw_at
-from dynax.learning.summary import Summary, table_lines, title_of
+from dynax.learning.summary import Summary, title_of
 from dynax.models.base import StateSpaceModel
 
 _USABLE, _AMPLE = (1.05, 100), (1.01, 400)
@@ -183,9 +182,7 @@ class Chains:
             numbers = values.mean(), values.std(), *np.quantile(values, [0.025, 0.975])
             cells = [*(f"{x:.4g}" for x in numbers), f"{r_hat:.3f}", *(f"{n:.0f}" for n in sizes)]
             rows.append([label, *cells])
-        blocks = [[f"Posterior of {title_of(self._model)}"], table_lines(facts), table_lines(rows)]
-        blocks += [textwrap.wrap(note, 88) for note in self.notes()]
-        return Summary("\n\n".join(map("\n".join, blocks)))
+        return Summary.of(f"Posterior of {title_of(self._model)}", [facts, rows], self.notes())
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -11,6 +11,7 @@ from dynax.core.errors import InferenceError
 from dynax.core.precision import call_compiled, to_host
 from dynax.learning.chunks import Chunks, on_device, take
 from dynax.learning.mcmc.samplers import Iteration, Moves, Sampler, Target, advance, unstarted
+from dynax.learning.restarts import generator
 
 STRIDE = 25
 """The most iterations in one compiled call."""
@@ -33,7 +34,7 @@ class Walkers:
     ) -> None:
         self.sampler, self.chains, self.size = sampler, chains, len(position)
         self.moves = sampler.moves(self.size)
-        self.random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        self.random = generator(key)
         self._shared = sampler, on_device(target)
         self._chunks = Chunks(chains + (0 if mesh is None else -chains % mesh.size), mesh)
         first = call_compiled(unstarted, *self._shared, position)
