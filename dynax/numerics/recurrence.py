@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Inexact, PyTree
 
-from dynax.numerics.derivatives import with_derivatives_of
-from dynax.numerics.programs import Program
+from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
+from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.windows import row_shapes
 
 State = Inexact[Array, "*state"]
@@ -92,7 +92,8 @@ def _in_one_loop(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[
         state = advance(state, *terms(row))
         return state, read(row, state)
 
-    return lax.scan(step, start, rows)
+    lean = streamlined(step, start, row_shapes(rows))
+    return lax.scan(lambda state, row: lean(state, row), start, rows)
 
 
 # One loop is fastest for values, but its derivative is twenty small operations a step.
@@ -114,6 +115,11 @@ def _in_blocks(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[St
     return state, jnp.concatenate([outputs, rest])
 
 
+# Only derivatives need the blocks.
+_on_cpu = jax.custom_jvp(_in_one_loop)
+_on_cpu.defjvp(partial(perturbed_jvp, _in_blocks), symbolic_zeros=True)
+
+
 def linear_recurrence(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:
     """The last state, and `read(row, state)` after each step; `terms(row)` is change and drive.
 
@@ -122,4 +128,4 @@ def linear_recurrence(terms: Terms, read: Read, start: State, rows: PyTree) -> t
     row = row_shapes(rows)
     given = Program.of(terms, row), Program.of(read, row, start), start, rows
     at_once = jax.checkpoint(partial(_in_stages, _associative))
-    return lax.platform_dependent(*given, cpu=_in_blocks, default=at_once)
+    return lax.platform_dependent(*given, cpu=_on_cpu, default=at_once)
