@@ -40,6 +40,11 @@ def _larger(a: Array, b: Array) -> Array:
     return lax.select(a > b, a, b)
 
 
+def largest(x: Float[Array, " k"]) -> Float[Array, ""]:
+    """The largest entry. A NaN may be passed over."""
+    return functools.reduce(_larger, x) if len(x) <= SMALL else lax.reduce_max(x, (0,))
+
+
 def _for_many_vectors(x: Float[Array, " i"], matrix: Float[Array, "i j"]) -> Float[Array, " j"]:
     # JAX 0.10 has a fast matrix product only for a left factor that is stored by rows.
     return dot(lax.optimization_barrier(matrix.T), x) if len(x) > SMALL else dot(x, matrix)

@@ -225,3 +225,18 @@ def test_a_spline_density_is_its_pieces():
     assert_draws_follow(draws(spline), cdf, x)
     far = described(spline, x + 1e4)[0]
     np.testing.assert_allclose(far, np.log(0.2) + last.logpdf(x + 1e4))
+
+
+@pytest.mark.parametrize("mean", [1e4, 1e6])
+def test_large_values_keep_their_digits_in_float32(mean):
+    values, shape = np.round(mean + mean**0.5 * np.array([-3, 0, 0.5, 30])), np.float32(1000)
+    ours = (
+        dx.Poisson(np.float32(mean)),
+        dx.Gamma(np.float32(mean), np.float32(1)),
+        dx.NegativeBinomial(mean=np.float32(mean), concentration=shape),
+    )
+    theirs = stats.poisson(mean).logpmf, stats.gamma(mean).logpdf
+    theirs += (stats.nbinom(1000, 1000 / (1000 + mean)).logpmf,)
+    found = jax.jit(lambda ours, x: [own.log_prob(x) for own in ours])(ours, np.float32(values))
+    assert all(logs.dtype == np.float32 for logs in found)
+    np.testing.assert_allclose(found, [exact(values) for exact in theirs], rtol=3e-5)

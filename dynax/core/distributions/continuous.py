@@ -1,16 +1,20 @@
 """Skewed and heavy-tailed distributions on the line."""
 
-import math
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import POSITIVE, REAL, Domain
-from dynax.core.distributions.special import beta_tail, log_rising, scaled_log1p
+from dynax.core.distributions.special import (
+    HALF_LOG_TURN,
+    beta_tail,
+    divergence,
+    scaled_log1p,
+    stirling_error,
+)
 
 
 class Gamma(Entrywise):
@@ -45,9 +49,11 @@ class Gamma(Entrywise):
         concentration, rate = parameters
         inside = (value > 0) & (value < jnp.inf)
         x = jnp.where(inside, value, 1)
-        constant = concentration * jnp.log(rate) - lax.lgamma(concentration)
+        log_x, log_shape = once(jnp.log(x)), jnp.log(concentration)
+        misfit = divergence(concentration, rate * x, log_shape - jnp.log(rate) - log_x)
+        constant = log_shape / 2 - HALF_LOG_TURN - stirling_error(concentration)
         edge = jnp.where((value == 0) & (concentration == 1), jnp.log(rate), -jnp.inf)
-        return jnp.where(inside, constant + (concentration - 1) * once(jnp.log(x)) - rate * x, edge)
+        return jnp.where(inside, constant - log_x - misfit, edge)
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         concentration, rate = parameters
@@ -83,7 +89,9 @@ class StudentT(Entrywise):
 
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         df, loc, scale = parameters
-        constant = log_rising(df / 2, 0.5) - 0.5 * math.log(2 * math.pi) - jnp.log(scale)
+        # Fits drive `df` up without bound, where a difference of two log-gammas is all rounding.
+        errors = stirling_error((df + 1) / 2) - stirling_error(df / 2)
+        constant = (scaled_log1p(df, 1.0) - 1) / 2 + errors - HALF_LOG_TURN - jnp.log(scale)
         square = ((value - loc) / scale) ** 2
         return constant - (scaled_log1p(df, square) + jnp.log1p(square / df)) / 2
 

@@ -4,27 +4,29 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from dynax.core.distributions.base import Entrywise, once, parameter
 from dynax.core.distributions.domains import NOT_NEGATIVE, POSITIVE, PROBABILITY, Domain
-from dynax.core.distributions.special import beta_tail, log_factorial, log_rising, scaled_log1p
+from dynax.core.distributions.special import (
+    beta_tail,
+    divergence,
+    factorial_excess,
+    scaled_log1p,
+    stirling_error,
+)
 from dynax.numerics.semirings import safe_log
 
 
-def _as_count(value: Array) -> tuple[Float[Array, "..."], Bool[Array, "..."]]:
-    """The value, with 0 in place of what is no count, and where it is one."""
+def _against(mean: Array, value: Array) -> tuple[Array, Array, Array]:
+    """The count, `log(count / mean)`, and its `factorial_excess` or inf if it cannot happen."""
     is_count = (value >= 0) & (value < jnp.inf) & (value == jnp.floor(value))
-    return jnp.where(is_count, value, 0), is_count
-
-
-def _log_power_over_factorial(mean: Array, value: Array) -> Float[Array, "..."]:
-    """`log(mean**value / value!)`, or -inf where `value` is no count."""
-    count, is_count = _as_count(value)
-    by_count = once(jnp.where(is_count, -log_factorial(count), -jnp.inf))
+    count = jnp.where(is_count, value, 0)
+    log_count = once(jnp.log(jnp.maximum(count, 1)))
+    excess = once(jnp.where(is_count, factorial_excess(count, log_count), jnp.inf))
     # The plain formula has no derivative at a mean of 0, which an extinct population has.
-    power = count * jnp.log(jnp.where(mean == 0, 1, mean))
-    return jnp.where((mean == 0) & (count != 0), -jnp.inf, power + by_count)
+    log_ratio = log_count - jnp.log(jnp.where(mean == 0, 1, mean))
+    return count, log_ratio, jnp.where((mean == 0) & (count != 0), jnp.inf, excess)
 
 
 class Bernoulli(Entrywise):
@@ -78,7 +80,8 @@ class Poisson(Entrywise):
 
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         (rate,) = parameters
-        return jnp.where(rate == jnp.inf, -jnp.inf, _log_power_over_factorial(rate, value) - rate)
+        count, log_ratio, excess = _against(rate, value)
+        return jnp.where(rate == jnp.inf, -jnp.inf, -divergence(count, rate, log_ratio) - excess)
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         tail = jax.scipy.special.gammainc if upper else jax.scipy.special.gammaincc
@@ -111,9 +114,18 @@ class NegativeBinomial(Entrywise):
         return jax.random.poisson(second, mean * factor)
 
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
-        (mean, concentration), count = parameters, _as_count(value)[0]
-        decay = scaled_log1p(concentration, mean) + count * jnp.log1p(mean / concentration)
-        return _log_power_over_factorial(mean, value) + log_rising(concentration, count) - decay
+        # Every term stays small for a large count, and for the `shape` without bound of a Poisson.
+        mean, shape = parameters
+        count, log_ratio, excess = _against(mean, value)
+        # The factor on the mean that `count` suggests.
+        far = 2 * (shape + count) < shape + mean
+        gap = jnp.where(far, 0, count - mean)
+        factor = jnp.where(far, (shape + count) / (shape + mean), 1 + gap / (shape + mean))
+        near = (gap - scaled_log1p(shape + mean, gap)) / (1 + mean / shape)
+        of_factor = jnp.where(far, shape * (factor - 1 - jnp.log(factor)), near)
+        of_count = divergence(count, mean * factor, log_ratio - jnp.log(factor))
+        errors = stirling_error(shape + count) - stirling_error(shape)
+        return errors - jnp.log1p(count / shape) / 2 - excess - of_count - of_factor
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         (mean, concentration), after = parameters, jnp.floor(jnp.maximum(value, 0)) + 1

@@ -94,7 +94,7 @@ def _by_pattern(cov: Array, residual: Array, absent: Array) -> tuple[Array, Bool
 def _by_count(cov: Array, residual: Array, absent: Array) -> tuple[Array, Bool[Array, ""]]:
     """The same from one whitener. Steps taken together pay for the most gaps among them."""
     size, (whole, definite) = len(cov), Whitener.guarded(cov, jnp.ones(len(cov), bool))
-    gaps, rooms = jnp.where(absent.all(), 0, absent.sum()), (size // 3, size - 1)
+    gaps, rooms = absent.sum(dtype=jnp.int32) % size, (size // 3, size - 1)
     ways = [functools.partial(_integrated, room, whole, residual, absent) for room in rooms]
     way = sum(jnp.int32(~for_whole_batch(gaps <= room)) for room in (0, rooms[0]))
     # Without the checkpoints a gradient makes room for the working of every way.

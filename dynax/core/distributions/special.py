@@ -10,42 +10,51 @@ from jaxtyping import Array, Bool, Float
 _STIRLING_FROM = 20
 """From here on, four terms of Stirling's series are exact to double precision."""
 
+HALF_LOG_TURN = math.log(2 * math.pi) / 2
+
 
 def _stirling_remainder(x: Float[Array, "..."]) -> Float[Array, "..."]:
     r = 1 / x
     return r * (1 / 12 - r * r * (1 / 360 - r * r * (1 / 1260 - r * r / 1680)))
 
 
-def log_factorial(count: Float[Array, "..."]) -> Float[Array, "..."]:
-    """`lgamma(count + 1)` of whole numbers, at a fraction of the cost and fit for a fused loop."""
-    large = jnp.maximum(count, _STIRLING_FROM)
-    found = (large + 0.5) * jnp.log(large) - large + 0.5 * math.log(2 * math.pi)
-    found += _stirling_remainder(large)
+def stirling_error(a: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`lgamma(a + 1)` less Stirling's formula, which tends to 0 as `a` grows."""
+    is_large = a >= _STIRLING_FROM
+    small, large = jnp.where(is_large, 1, a), jnp.where(is_large, a, _STIRLING_FROM)
+    direct = lax.lgamma(small + 1) - (small + 0.5) * jnp.log(small) + small - HALF_LOG_TURN
+    return jnp.where(is_large, _stirling_remainder(large), direct)
+
+
+def factorial_excess(count: Array, log_count: Array) -> Float[Array, "..."]:
+    """`log(count! / (count / e)**count)` of whole numbers, fit for a fused loop."""
+    found = log_count / 2 + HALF_LOG_TURN + _stirling_remainder(jnp.maximum(count, _STIRLING_FROM))
     for small in range(_STIRLING_FROM):
-        found = lax.select(count == small, lax.full_like(found, math.lgamma(small + 1)), found)
+        exact = math.lgamma(small + 1) - small * (math.log(max(small, 1)) - 1)
+        found = lax.select(count == small, lax.full_like(found, exact), found)
     return found
 
 
+def divergence(count: Array, mean: Array, log_ratio: Array) -> Float[Array, "..."]:
+    """`count * log(count / mean) - (count - mean)`, given the difference of their logarithms.
+
+     Where a large count is near its mean, that difference has too few digits in float32
+    . In float64 it has enough, and costs no logarithm for each pair.
+    """
+    gap = count - mean
+    if gap.dtype != jnp.float64:
+        near = (mean > _STIRLING_FROM) & (2 * abs(gap) < mean)
+        excess = jnp.where(near, gap, 0) / jnp.where(near, mean, 1)
+        log_ratio = jnp.where(near, jnp.log1p(excess), log_ratio)
+    return count * log_ratio - gap
+
+
 def scaled_log1p(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
-    """`a * log1p(n / a)` for `n >= 0`. Its slope in `log(a)` falls to 0, and not to rounding."""
-    is_small = n / a < 0.01
+    """`a * log1p(n / a)`. Its slope in `log(a)` falls to 0, and not to rounding."""
+    is_small = abs(n / a) < 0.01
     x = jnp.where(is_small, n / a, 0)
     series = functools.reduce(lambda rest, k: 1 / k - x * rest, range(8, 0, -1), 0 * x)
     return jnp.where(is_small, n * series, a * jnp.log1p(n / a))
-
-
-def log_rising(a: Float[Array, "..."], n: Float[Array, "..."] | float) -> Float[Array, "..."]:
-    """`log(Gamma(a + n) / (Gamma(a) * a**n))`, which tends to 0 as `a` grows.
-
-    Fits drive `a` up without bound when Student's t is normal or a negative binomial Poisson,
-    and a difference of two log-gammas is then all rounding.
-    """
-    is_large = a >= _STIRLING_FROM
-    small, large = jnp.where(is_large, 1, a), jnp.where(is_large, a, _STIRLING_FROM)
-    direct = lax.lgamma(small + n) - lax.lgamma(small) - n * jnp.log(small)
-    remainders = _stirling_remainder(large + n) - _stirling_remainder(large)
-    stirling = scaled_log1p(large, n) - n + (n - 0.5) * jnp.log1p(n / large) + remainders
-    return jnp.where(is_large, stirling, direct)
 
 
 def beta_tail(

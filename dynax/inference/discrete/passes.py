@@ -117,8 +117,8 @@ def _evidence(parallel: bool, trellis: Trellis) -> Evidence:
 
 @functools.partial(_evidence.defjvp, symbolic_zeros=True)
 def _evidence_jvp(parallel: bool, primals: Sequence[Trellis], tangents: Sequence[Any]) -> Any:
-    evaluated, slopes = perturbed_jvp(Trellis.evaluated, primals, tangents)
-    score, found = _score(primals[0] if primals[0].emits_in_loop else evaluated, parallel)
+    slopes = perturbed_jvp(Trellis.evaluated, primals, tangents)[1]
+    score, found = _score(primals[0], parallel)
     failed = ~lax.is_finite(found.log_likelihood)
     score = jax.tree.map(lambda derivative: jnp.where(failed, jnp.nan, derivative), score)
     return found, found.tangent(score, Score(slopes.rows, slopes.first, slopes.moves))

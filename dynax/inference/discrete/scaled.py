@@ -22,7 +22,7 @@ from dynax.inference.discrete.trellis import Trellis
 from dynax.numerics.algebra import SMALL, epsilon, total
 from dynax.numerics.elementary import exp_of_negative, log_of_positive
 from dynax.numerics.layouts import Whole
-from dynax.numerics.semirings import SUM_PRODUCT, SUM_PRODUCT_ALONE, Semiring
+from dynax.numerics.semirings import SUM_PRODUCT, SUM_PRODUCT_ALONE, Semiring, largest
 from dynax.numerics.stretches import Layout
 
 ROUNDING = 64
@@ -64,7 +64,8 @@ def _ring_for(layout: Layout) -> Semiring:
 
 def _emissions(logs: Float[Array, " S"]) -> tuple[Float[Array, " S"], Float[Array, ""]]:
     """The emissions over the largest, and its logarithm."""
-    shift = lax.reduce_max(logs, (0,))
+    logs = lax.optimization_barrier(logs)  # Or XLA works them out twice.
+    shift = largest(logs)
     # Outside a kernel, XLA would spread the longer formula over threads at every step.
     return (exp_of_negative if len(logs) <= SMALL else lax.exp)(logs - shift), shift
 

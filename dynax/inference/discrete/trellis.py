@@ -18,7 +18,7 @@ from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.chunking import first_sure, map_in_chunks
+from dynax.numerics.chunking import first_sure, in_chunks, map_in_chunks
 from dynax.numerics.fusion import qualifies
 from dynax.numerics.layouts import Whole
 from dynax.numerics.programs import Program, streamlined
@@ -108,11 +108,16 @@ class Trellis(NamedTuple):
         """Whether the moves hold an S by S matrix."""
         return any(x.shape[-2:] == 2 * self.first.shape for x in jax.tree.leaves(self.moves))
 
+    @property
+    def _work(self) -> int:
+        """Roughly how many numbers one step's emissions are worked out from."""
+        return len(self.first) * max(x.size for x in jax.tree.leaves(row_shapes(self.rows)))
+
     def log_emissions(self) -> Float[Array, "T S"]:
         """Those of every step."""
         if self.emit is None:
             return self.rows
-        return map_in_chunks(self.emit, self.rows, len(self.first))
+        return map_in_chunks(self.emit.hoisted(), self.rows, self._work)
 
     def emitter(self) -> Callable[[PyTree], Float[Array, " S"]]:
         """`emit` as a loop wants it, without derivatives."""
@@ -120,14 +125,18 @@ class Trellis(NamedTuple):
             return lambda row: row
         return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
 
-    @property
-    def emits_in_loop(self) -> bool:
-        """Whether the emissions fit in a loop's one kernel."""
-        return self.emit is None or qualifies(self.emitter().jaxpr)  # pyright: ignore
-
     def ready_to_loop(self) -> "Trellis":
-        """The same trellis, `evaluated` unless it `emits_in_loop`."""
-        return self if self.emits_in_loop else self.evaluated()
+        """The same, `evaluated` without derivatives unless its emissions fit in a loop's kernel."""
+        if self.emit is None or qualifies(self.emitter().jaxpr):  # pyright: ignore
+            return self
+        emit, blank = self.emit.hoisted(), lax.broadcast(self.first, (self.steps,))
+
+        def visit(_: None, fresh: Array, rows: PyTree, table: Array) -> tuple[None, Array]:
+            return None, jax.vmap(lambda row: emit(row))(rows)
+
+        return self._replace(
+            emit=None, rows=in_chunks(visit, None, self.rows, blank, self._work)[1]
+        )
 
     def in_layouts(
         self, attempt: Attempt, last_resort: Callable[["Trellis"], Any] | None = None

@@ -15,10 +15,10 @@ from dynax.core.parameters.covariance import Covariance
 from dynax.core.parameters.free import Free
 from dynax.core.parameters.moving import is_plain, moved_to
 from dynax.learning.em.regression import collapses
-from dynax.learning.em.weighted import Rows, Shares, Table, Weighted, unless_slight
+from dynax.learning.em.weighted import Rows, Shares, Table, Weighted, in_parts, unless_slight
 from dynax.models.discrete.members import Members, shape_of, with_field
 from dynax.numerics.algebra import dot, epsilon, outer
-from dynax.numerics.chunking import for_whole_batch, in_chunks, where_rows
+from dynax.numerics.chunking import for_whole_batch, where_rows
 from dynax.numerics.roots import decorrelate
 
 Covariances = Float[Array, "M m m"]
@@ -64,9 +64,9 @@ def normal(distribution: Normal, data: Weighted) -> Normal:
     return _of_entries(distribution, data, "scale", 2)
 
 
-def _products(deviations: Float[Array, "M T m"], shares: Shares) -> Sums:
-    weighted = shares.T[..., None] * deviations
-    return shares.sum(axis=0), weighted.sum(axis=1), matmul(weighted.mT, deviations)
+def _products(deviations: Float[Array, "M m T"], shares: Shares) -> Sums:
+    weighted = shares.T[:, None] * deviations
+    return shares.T.sum(axis=1), weighted.sum(axis=2), matmul(weighted, deviations.mT)
 
 
 def _filled(y: Array, loc: Array, cov: Array) -> tuple[Float[Array, " m"], Float[Array, "m m"]]:
@@ -86,21 +86,19 @@ def _sums_about(centres: Table, loc: Table, cov: Covariances, y: Rows, shares: S
     seen = ~gaps.all(axis=1)
     shares = where_rows(seen, shares, 0)
 
-    def whole() -> Sums:
-        return _products(where_rows(seen, y, 0)[None] - centres[:, None], shares)
+    def whole(y: Rows, shares: Shares) -> Sums:
+        return _products(jnp.where(jnp.isnan(y), 0, y).T[None] - centres[..., None], shares)
 
-    def visit(sums: Sums, fresh: Array, rows: tuple[Rows, Shares], _: None) -> tuple[Sums, None]:
-        each = jax.vmap(jax.vmap(_filled, (0, None, None)), (None, 0, 0))
-        (means, doubts), own = each(rows[0], loc, cov), where_rows(fresh, rows[1], 0)
-        count, first, second = _products(means - centres[:, None], own)
-        second += jnp.sum(own.T[..., None, None] * doubts, axis=1)
-        return jax.tree.map(jnp.add, sums, (count, first, second)), None
+    def partial(y: Rows, shares: Shares) -> Sums:
+        means, doubts = jax.vmap(jax.vmap(_filled, (0, None, None)), (None, 0, 0))(y, loc, cov)
+        count, first, second = _products(means.mT - centres[..., None], shares)
+        return count, first, second + jnp.sum(shares.T[..., None, None] * doubts, axis=1)
 
-    def partial() -> Sums:
-        zeros = tuple(map(jnp.zeros_like, (loc[:, 0], loc, cov)))
-        return in_chunks(visit, zeros, (y, shares), None, cov.size)[0]
-
-    return lax.cond(for_whole_batch(~jnp.any(gaps.any(axis=1) & seen)), whole, partial)
+    return lax.cond(
+        for_whole_batch(~jnp.any(gaps.any(axis=1) & seen)),
+        lambda: in_parts(whole, y, shares, loc.size),
+        lambda: in_parts(partial, y, shares, cov.size),
+    )
 
 
 def _held_whole(parameter: Any, rank: int) -> bool:
