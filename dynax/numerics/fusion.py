@@ -26,7 +26,8 @@ Output = TypeVar("Output")
 ELEMENTWISE = """
     abs add add_any and atan atan2 ceil convert_element_type cos div eq exp expm1 floor ge gt
     integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round
-    rsqrt select_n shift_left shift_right_arithmetic sign sin sqrt square stop_gradient sub tan tanh
+    rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square
+    stop_gradient sub tan tanh xor
 """.split()  # noqa: SIM905
 
 _STRUCTURAL = """

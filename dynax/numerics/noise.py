@@ -5,6 +5,7 @@ to derive each step's key. Here the same cipher, Threefry, is written out so tha
 with what uses it, and the step is simply part of the counter.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,9 +15,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from dynax.numerics.dispatch import by_platform, side_by_side
+from dynax.numerics.fusion import call_as_kernel
+
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 _STREAMS = 16
+
+_ONE_THREAD = 4096
+"""XLA shares even this few normals between threads, at a loss, unless they are one kernel."""
 
 
 @jax.jit
@@ -63,24 +70,37 @@ class Noise(NamedTuple):
         """Another 15 independent sources, numbered from 1."""
         return Noise(self.seed, self.counter + np.uint32(number))
 
-    def _words(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def words(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Two arrays of 32 random bits."""
         places = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
         return threefry(self.seed, places, lax.broadcast(self.counter, shape))
 
     def keys(self, count: int) -> PRNGKeyArray:
         """JAX keys, for samplers that need them."""
-        return jax.random.wrap_key_data(jnp.stack(self._words((count,)), 1), impl="threefry2x32")
+        return jax.random.wrap_key_data(jnp.stack(self.words((count,)), 1), impl="threefry2x32")
 
     def uniform(self, shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
         """Uniform numbers that are never 0 or 1."""
-        high, low = self._words(shape)
+        high, low = self.words(shape)
         if jnp.finfo(dtype).bits < 64:
             return (_whole(high >> 9, dtype) + 0.5) * 2.0**-23
         return (_whole(high >> 6, dtype) + (_whole(low >> 6, dtype) + 0.5) * 2.0**-26) * 2.0**-26
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
-        """Standard normal numbers (Box and Muller 1958): 39 bits of radius and 24 of angle."""
-        high, low = self._words(shape)
-        tail = (_whole(high >> 1, dtype) + (_whole(low & 255, dtype) + 0.5) * 2.0**-8) * 2.0**-31
-        angle = (_whole(low >> 8, dtype) - 2**23 + 0.5) * (math.pi * 2.0**-24)
-        return lax.sqrt(-2 * lax.log(tail)) * _sine(angle)
+        """Standard normal numbers."""
+        draw = functools.partial(_normal, shape, dtype)
+        if math.prod(shape) > _ONE_THREAD:
+            return draw(self)
+
+        def in_batch(_: Any, *given: Any) -> Array:
+            return side_by_side(draw, *given)
+
+        return by_platform(draw, lambda x: call_as_kernel(draw, (x,)), cpu_batch=in_batch)(self)
+
+
+def _normal(shape: tuple[int, ...], dtype: Any, noise: Noise) -> Float[Array, "..."]:
+    """By Box and Muller's (1958) method, with 39 bits of radius and 24 of angle."""
+    high, low = noise.words(shape)
+    tail = (_whole(high >> 1, dtype) + (_whole(low & 255, dtype) + 0.5) * 2.0**-8) * 2.0**-31
+    angle = (_whole(low >> 8, dtype) - 2**23 + 0.5) * (math.pi * 2.0**-24)
+    return lax.sqrt(-2 * lax.log(tail)) * _sine(angle)

@@ -27,7 +27,7 @@ from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.discrete.mixtures import RegimeForecast
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.nonlinear.filters import Linearising
+from dynax.inference.gaussian.nonlinear.linearising import Linearising
 from dynax.inference.gaussian.nonlinear.steps import triangular
 from dynax.inference.looping import Setting, run_steps
 from dynax.inference.switching import mixtures

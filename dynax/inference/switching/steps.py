@@ -15,7 +15,8 @@ from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.kalman import check_sensor_count
 from dynax.inference.gaussian.nonlinear import steps
-from dynax.inference.gaussian.nonlinear.filters import EKF, Linearising
+from dynax.inference.gaussian.nonlinear.filters import EKF
+from dynax.inference.gaussian.nonlinear.linearising import Linearising
 from dynax.inference.gaussian.nonlinear.lines import Line
 from dynax.inference.gaussian.nonlinear.steps import Sighting
 from dynax.inference.looping import Setting

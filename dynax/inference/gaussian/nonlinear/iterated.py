@@ -27,8 +27,8 @@ from dynax.inference.evidence import UNSETTLED, Evidence
 from dynax.inference.gaussian import belief
 from dynax.inference.gaussian.derivatives import PARALLEL, SEQUENTIAL, Passes
 from dynax.inference.gaussian.nonlinear import steps
-from dynax.inference.gaussian.nonlinear.filters import Linearising
 from dynax.inference.gaussian.nonlinear.linearised import Linearised
+from dynax.inference.gaussian.nonlinear.linearising import Linearising
 from dynax.inference.looping import over_time, with_next
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PyTree
 from dynax.core.angles import Angles
 from dynax.core.data import Data
 from dynax.inference.gaussian.belief import Belief
-from dynax.inference.gaussian.nonlinear.filters import Linearising
+from dynax.inference.gaussian.nonlinear.linearising import Linearising
 from dynax.inference.gaussian.nonlinear.lines import Line
 from dynax.inference.gaussian.nonlinear.steps import Sighting
 from dynax.inference.looping import over_time, with_next
