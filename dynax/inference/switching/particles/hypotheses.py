@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from dynax.core.system import Affine
 from dynax.inference.gaussian import belief
@@ -78,21 +78,33 @@ def survivors(state: SwitchingState, noise: Noise) -> Survivors:
     return Survivors(copies.values, chosen // count, chosen % count, copies.log_weights)
 
 
+def _swapped(table: PyTree) -> Any:
+    return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), table)
+
+
 @functools.cache
 def _predict_all(slack: float) -> Callable[[Affine, Belief], Belief]:
-    return over_members(lambda transition, own: belief.predict(own, transition, slack))
+    """For each particle, a row with its belief in each regime."""
+    return over_members(lambda moves, own: each(lambda to: belief.predict(own, to, slack), moves))
 
 
 @functools.cache
-def _update_all(slack: float) -> Callable[[tuple, Belief], tuple[Belief, Array]]:
-    return over_members(lambda seen, own: belief.update(own, *seen, slack=slack)[:2])
+def _update_all(slack: float) -> Callable[[tuple[Affine, Array], Belief], tuple[Belief, Array]]:
+    def of_particle(seen: tuple[Affine, Array], row: Belief) -> tuple[Belief, Array]:
+        def within(emission: Affine, own: Belief) -> tuple[Belief, Array]:
+            series = Series.of(seen[1][None], emission.offset)
+            return belief.update(own, *emission[:2], series.y[0], series.present[0], slack)[:2]
+
+        return each(within, seen[0], row)
+
+    return over_members(of_particle)
 
 
 def predicted(
     alive: Survivors, moves: Float[Array, "K K"], transitions: Affine, step: Array, slack: float
 ) -> SwitchingState:
     """Each survivor in each regime at `step`."""
-    beliefs = each(lambda transition: _predict_all(slack)(transition, alive.beliefs), transitions)
+    beliefs = _swapped(_predict_all(slack)(transitions, alive.beliefs))
     log_weights = alive.log_weights[None] + select(safe_log(moves), alive.regimes).T
     return SwitchingState.of(log_weights, beliefs, step, ())
 
@@ -101,12 +113,7 @@ def updated(
     state: SwitchingState, emissions: Affine, y: Float[Array, " m"], slack: float
 ) -> tuple[SwitchingState, Float[Array, ""]]:
     """The hypotheses once `y` is seen, and the estimate of its log-density."""
-
-    def within(emission: Affine, before: Belief) -> tuple[Belief, Array]:
-        (H, R, _), series = emission, Series.of(y[None], emission.offset)
-        return _update_all(slack)((H, R, series.y[0], series.present[0]), before)
-
-    beliefs, terms = each(within, emissions, state.beliefs)
+    beliefs, terms = _swapped(_update_all(slack)((emissions, y), _swapped(state.beliefs)))
     cloud, log_density = steps.reweighted(_cloud(state, flattened(beliefs).mean), terms.ravel())
     log_weights = cloud.log_weights.reshape(terms.shape)
     return SwitchingState.of(log_weights, beliefs, state.step, ()), log_density
