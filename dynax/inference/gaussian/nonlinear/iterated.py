@@ -141,7 +141,8 @@ class IteratedSmoother(Method):
 
     def _first_path(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence | None]:
         if self.start is None:
-            return self.method.filter(model, data)
+            # One pass among many does not repay compiling it in both forms.
+            return self.method.tries()[-1].filter(model, data)
         prior, length = self.method.first_state(model, data), len(data.y)
         shapes = [prior.mean.shape, (length, *prior.mean.shape)]
         if self.start.shape not in shapes:
