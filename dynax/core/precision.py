@@ -18,6 +18,7 @@ from jaxtyping import PyTree
 
 from dynax.core.arrays import AnyArray
 from dynax.numerics.double import in_float64, is_tracing
+from dynax.numerics.inline import as_short_call
 
 Output = TypeVar("Output")
 Tree = TypeVar("Tree")
@@ -46,10 +47,16 @@ def _call(function: Callable[..., Any], structure: Any, fixed: tuple, numbers: l
 
 
 _call_nested = jax.jit(_call, static_argnums=(0, 1, 2))
+
+
 # XLA leaves half of an AVX-512 register idle unless asked, which only the outermost jit may do.
-_call_outermost = jax.jit(
-    _call, static_argnums=(0, 1, 2), compiler_options={"xla_cpu_prefer_vector_width": 512}
+@functools.partial(
+    jax.jit, static_argnums=(0, 1, 2), compiler_options={"xla_cpu_prefer_vector_width": 512}
 )
+def _call_outermost(
+    function: Callable[..., Any], structure: Any, fixed: tuple, numbers: list
+) -> Any:
+    return as_short_call(functools.partial(_call, function, structure, fixed), numbers)
 
 
 def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:

@@ -128,4 +128,4 @@ def in_lanes_if_batched(function: Callable[..., Output]) -> Callable[..., Output
     def rule(_: Any, size: int, batched: PyTree, *args: PyTree) -> Output:
         return batch_first(lanewise(function, size, *batch_last(batched, args)), size)
 
-    return by_platform(function, function, rule, rule)
+    return by_platform(function, lambda *args: call_as_kernel(function, args), rule, rule)
