@@ -42,6 +42,19 @@ def test_the_smoother_matches_dense_conditioning(varying, diffuse):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("noise", [1, 1e-7])
+def test_many_sensors_match_the_textbook_filter(noise):
+    arrays, y = random_problem(4, 4, 40, T, missing=0.2, diagonal_R=True)
+    arrays["R"][0] *= noise
+    y[[0, 50]] = np.nan
+    post, (log_likelihood, moments, _) = (
+        dx.filter(as_model(arrays), y),
+        naive_filter(over_time(arrays, T), y),
+    )
+    assert_close((post.log_likelihood, post.mean, post.cov), (log_likelihood, *moments))
+
+
+@pytest.mark.usefixtures("x64")
 def test_the_gradient_matches_autodiff_of_the_textbook_filter_under_a_large_prior():
     arrays, y = random_problem(1, N, M, T, missing=0.1, diagonal_R=True)
     arrays["P0"] *= 1e4

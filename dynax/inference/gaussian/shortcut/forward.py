@@ -90,23 +90,32 @@ class CovarianceFilter(Recursion):
         F = now["F"].T if self.transposed is None else self.transposed.reshape(now["F"].shape)
         return transition(now | {"F": F})
 
-    def plan(self, slow: Prediction, inputs: Quantities, earlier: None) -> tuple[Any, StepPlan]:
-        """Update the covariance, and predict it at the next step."""
-        now, most = self.constants | inputs, most_cancellation(slow.cov)
-        present, (F, Q, _) = now["present"], transition(now)
-        Ft = self._transposed_transition(now).matrix
-        H, unit = jnp.where(present[:, None], now["H"], 0), jnp.eye(len(present), dtype=F.dtype)
+    def update(self, slow: Prediction, now: Quantities) -> tuple[Any, Array, Float[Array, "*m"]]:
+        """The gain, the filtered covariance, and the factors by which rounding has grown."""
+        present = now["present"]
+        H, unit = jnp.where(present[:, None], now["H"], 0), jnp.diag(jnp.ones_like(now["y"]))
         R = jnp.where(present[:, None] & present[None], as_matrix(now["R"]), unit)
         cross = product(H, slow.cov)
         root, unmix = cholesky(product(cross, H.T) + R, unit)
         gains = product(unmix, cross)
-        filtered = slow.cov - product(gains.T, gains)
-        predicted = symmetrised(product(product(F, filtered), Ft) + as_matrix(Q))
-
         logs = jnp.where(present, lax.log(diagonal(root)) + math.log(2 * math.pi) / 2, 0)
-        gain = Gain(unmix, product(unmix, H), gains, present.astype(F.dtype), None, -total(logs))
-        sound = jnp.all(dot(unmix * unmix, dot(slow.peak, (H * H).T) + diagonal(R)) < most)
-        sound &= jnp.all(slow.peak < most * diagonal(filtered))
+        gain = Gain(unmix, product(unmix, H), gains, present.astype(H.dtype), None, -total(logs))
+        growth = dot(unmix * unmix, dot(slow.peak, (H * H).T) + diagonal(R))
+        return gain, slow.cov - product(gains.T, gains), growth
+
+    def update_mean(self, mean: Array, gain: Any, y: Array) -> tuple[Array, Any, Float[Array, ""]]:
+        """The updated mean, the innovations and the log-density of `y`."""
+        innovations = dot(gain.unmix, y) - dot(gain.sensors, mean)
+        log_density = gain.log_normaliser - dot(innovations, innovations) / 2
+        return mean + dot(innovations, gain.gains), innovations, log_density
+
+    def plan(self, slow: Prediction, inputs: Quantities, earlier: None) -> tuple[Any, StepPlan]:
+        """Update the covariance, and predict it at the next step."""
+        now, most = self.constants | inputs, most_cancellation(slow.cov)
+        (F, Q, _), Ft = transition(now), self._transposed_transition(now).matrix
+        gain, filtered, growth = self.update(slow, now)
+        predicted = symmetrised(product(product(F, filtered), Ft) + as_matrix(Q))
+        sound = jnp.all(growth < most) & jnp.all(slow.peak < most * diagonal(filtered))
         sound &= jnp.all(dot(slow.peak, Ft * Ft) < most * diagonal(predicted))
         cov = filtered if self.keep in ("moments", "links") else None
         return slow.then(predicted, sound), StepPlan(gain, cov)
@@ -115,11 +124,8 @@ class CovarianceFilter(Recursion):
         self, plan: StepPlan, fast: Progress, inputs: Quantities, earlier: None
     ) -> tuple[Progress, Any]:
         """Update the mean, and predict it at the next step."""
-        now, gain = self.constants | inputs, plan.gain
-        assert gain.unmix is not None
-        innovations = dot(gain.unmix, now["y"]) - dot(gain.sensors, fast.mean)
-        mean = fast.mean + dot(innovations, gain.gains)
-        term = gain.log_normaliser - 0.5 * dot(innovations, innovations)
+        now = self.constants | inputs
+        mean, innovations, term = self.update_mean(fast.mean, plan.gain, now["y"])
         Ft, _, b = self._transposed_transition(now)
         progress = Progress(dot(mean, Ft) if b is None else dot(mean, Ft) + b, fast.tally.add(term))
         if self.keep == "nothing":

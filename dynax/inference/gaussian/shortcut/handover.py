@@ -17,8 +17,9 @@ from dynax.inference.gaussian.shortcut.forward import (
     is_well_conditioned,
     most_cancellation,
 )
+from dynax.inference.gaussian.shortcut.many_sensors import InformationFilter
 from dynax.inference.gaussian.spread import Spread
-from dynax.numerics.algebra import SMALL, as_matrix, diagonal, dot, gram
+from dynax.numerics.algebra import SMALL, diagonal, dot, gram
 from dynax.numerics.batches import batchable
 from dynax.numerics.cholesky import cholesky
 from dynax.numerics.forward import forward_in_full, forward_on_cpu
@@ -26,27 +27,32 @@ from dynax.numerics.recursion import Carry, Recursion, Span, Step, Steps, step_s
 from dynax.numerics.round_trip import RoundTrip, round_trip_in_full, round_trip_on_cpu
 from dynax.numerics.windows import blank_rows, row
 
-LEAST_WORK = 2**16
-"""With T n^3 below this, the time saved would never repay a second compilation."""
-
 Sound = Bool[Array, ""]
 
+_LEAST_WORK = 2**16
+"""With T n^3 below this, or very few states, too little is saved to compile a second pass."""
 
-def _is_worthwhile(forward: Recursion, steps: Steps) -> bool:
-    """Not for a batch in lanes, nor for many independent sensors, which roots take one by one."""
+
+def _quick_filter(
+    forward: Recursion, first: Carry, steps: Steps, both_ways: bool
+) -> CovarianceFilter | None:
+    """None in lanes, or where the work is small or much of it is the diffuse start."""
     if type(forward) is not FilterPass:
-        return False
-    now = forward.constants | jax.eval_shape(row, steps.inputs, 0)
-    m, n = now["H"].shape
-    is_few = now["R"].ndim == 2 or m <= max(SMALL, 2 * n)
-    return is_few and n > 2 and len(steps.repeats) * n**3 >= LEAST_WORK
+        return None
+    now, length = forward.constants | jax.eval_shape(row, steps.inputs, 0), len(steps.repeats)
+    (m, n), flat = now["H"].shape, first.slow.flat
+    if length * n**2 * max(m, n) < _LEAST_WORK or (flat is not None and length < 16 * len(flat)):
+        return None
+    if now["R"].ndim == 1 and m > max(SMALL, 2 * n):
+        return None if both_ways else InformationFilter.like(forward)
+    return None if n < (6 if both_ways else 3) else CovarianceFilter.like(forward)
 
 
 def _is_ready(quick: CovarianceFilter, spread: Spread, steps: Steps, t: Step) -> Sound:
     """Whether a prediction seems to have forgotten any flat or huge prior."""
     now, cov = quick.constants | row(steps.inputs, t), gram(spread.root)
     variances, most = diagonal(cov), most_cancellation(cov)
-    Q, R = (diagonal(as_matrix(now[name])) for name in "QR")
+    Q, R = (diagonal(x) if x.ndim == 2 else x for x in (now["Q"], now["R"]))
     ready = is_well_conditioned(cov) & jnp.all(dot(now["H"] ** 2, variances) < most * R)
     ready &= (t > 0) | jnp.all(variances < most * Q)
     if "noise_root" in steps.inputs:
@@ -85,9 +91,9 @@ def _as_careful(quick: Carry, like: Carry) -> tuple[Carry, Sound]:
 
 
 def _forward(forward: FilterPass, first: Carry, steps: Steps) -> tuple[Carry, PyTree]:
-    if not _is_worthwhile(forward, steps):
+    if (quick := _quick_filter(forward, first, steps, both_ways=False)) is None:
         return forward_on_cpu(forward, first, steps)
-    quick, length = CovarianceFilter.like(forward), len(steps.repeats)
+    length = len(steps.repeats)
     end = jnp.int32(length)
 
     def attempt(search: _Search) -> _Search:
@@ -111,9 +117,10 @@ def _forward(forward: FilterPass, first: Carry, steps: Steps) -> tuple[Carry, Py
 def _round_trip(
     forward: FilterPass, first: Carry, backward: Recursion, last: Carry, steps: Steps
 ) -> RoundTrip:
-    if type(backward) not in twin.registry or not _is_worthwhile(forward, steps):
+    quick = _quick_filter(forward, first, steps, both_ways=True)
+    if quick is None or type(backward) not in twin.registry:
         return round_trip_on_cpu(forward, first, backward, last, steps)
-    quick, length = CovarianceFilter.like(forward), len(steps.repeats)
+    length = len(steps.repeats)
     end, zero = jnp.int32(length), jnp.int32(0)
     other = twin(backward, last, forward, first.slow.root)
 
