@@ -13,9 +13,11 @@ from benchmarks.problems import Arrays, for_dynamax, random_problem
 from benchmarks.race import Race, Runner
 
 
-def _different_models(count: int, *sizes: int, gradient: bool = False) -> dict[str, Runner]:
-    problems = [random_problem(*sizes, seed=seed) for seed in range(count)]
-    given = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *problems))
+def different_models(count: int, *sizes: int, gradient: bool = False) -> dict[str, Runner]:
+    """The log-likelihood, or its gradient, of `count` models under `vmap`."""
+    problems = [random_problem(*sizes, seed=seed) for seed in range(min(count, 1024))]
+    rows = np.arange(count) % len(problems)
+    given = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves)[rows], *problems))
 
     def runner(log_likelihood: Any) -> Runner:
         def slope(arrays: Arrays, y: jax.Array) -> jax.Array:
@@ -29,7 +31,8 @@ def _different_models(count: int, *sizes: int, gradient: bool = False) -> dict[s
     }
 
 
-def _one_model(count: int, n: int, m: int, T: int, by_vmap: bool) -> dict[str, Runner]:
+def one_model(count: int, n: int, m: int, T: int, by_vmap: bool) -> dict[str, Runner]:
+    """The smoother on `count` series."""
     arrays, y = random_problem(n, m, count * T)
     ys = y.reshape(count, T, m)
     model, params = dx.LinearGaussian(**arrays), for_dynamax(arrays)
@@ -61,31 +64,31 @@ RACES = [
     Race(
         "batch: log-likelihood of 1,024 models, n=4 m=2 T=200",
         5,
-        partial(_different_models, 1024, 4, 2, 200),
+        partial(different_models, 1024, 4, 2, 200),
     ),
     Race(
         "batch: log-likelihood of 1,009 models, n=3 m=2 T=211",
         5,
-        partial(_different_models, 1009, 3, 2, 211),
+        partial(different_models, 1009, 3, 2, 211),
     ),
     Race(
         "batch: gradient in Q of 1,024 models, n=4 m=2 T=200",
         2,
-        partial(_different_models, 1024, 4, 2, 200, gradient=True),
+        partial(different_models, 1024, 4, 2, 200, gradient=True),
     ),
     Race(
         "batch: smoother, 10,000 series of one model, n=2 m=1 T=200",
         2,
-        partial(_one_model, 10_000, 2, 1, 200, by_vmap=False),
+        partial(one_model, 10_000, 2, 1, 200, by_vmap=False),
     ),
     Race(
         "batch: smoother, 10,000 series of one model, n=4 m=2 T=200",
         2,
-        partial(_one_model, 10_000, 4, 2, 200, by_vmap=False),
+        partial(one_model, 10_000, 4, 2, 200, by_vmap=False),
     ),
     Race(
         "batch: smoother by vmap, 10,000 series of one model, n=4 m=2 T=200",
         2,
-        partial(_one_model, 10_000, 4, 2, 200, by_vmap=True),
+        partial(one_model, 10_000, 4, 2, 200, by_vmap=True),
     ),
 ]

@@ -13,7 +13,8 @@ from benchmarks.problems import Arrays, for_dynamax, for_statsmodels, random_pro
 from benchmarks.race import Race, Runner
 
 
-def _log_likelihood(*sizes: int, **options: Any) -> dict[str, Runner]:
+def log_likelihoods(*sizes: int, **options: Any) -> dict[str, Runner]:
+    """Against each of statsmodels' filters that applies."""
     arrays, y = random_problem(*sizes, **options)
     runners = {
         "dynax": partial(dx.log_likelihood, dx.LinearGaussian(**arrays), y),
@@ -27,7 +28,8 @@ def _log_likelihood(*sizes: int, **options: Any) -> dict[str, Runner]:
     return runners
 
 
-def _moments(kind: str, *sizes: int, **options: Any) -> dict[str, Runner]:
+def moments(kind: str, *sizes: int, **options: Any) -> dict[str, Runner]:
+    """`kind` is "filter" or "smooth"."""
     arrays, y = random_problem(*sizes, **options)
     model = dx.LinearGaussian(**arrays)
     peer = for_statsmodels(arrays, y, smoother_output=SMOOTHER_STATE | SMOOTHER_STATE_COV)
@@ -43,7 +45,9 @@ def _moments(kind: str, *sizes: int, **options: Any) -> dict[str, Runner]:
     return {"dynax": ours, "statsmodels": theirs}
 
 
-def _gradient(*sizes: int) -> dict[str, Runner]:
+def gradients(*sizes: int) -> dict[str, Runner]:
+    """In all the matrices, under `jit`."""
+
     def runner(log_likelihood: Any) -> Runner:
         @jax.jit
         def gradient(arrays: Arrays, y: np.ndarray) -> Arrays:
@@ -75,45 +79,45 @@ def _draws(posterior: bool, *sizes: int) -> dict[str, Runner]:
 
 
 RACES = [
-    Race("log-likelihood, n=2 m=1 T=10,000", 10, partial(_log_likelihood, 2, 1, 10_000)),
-    Race("log-likelihood, n=4 m=2 T=10,000", 8, partial(_log_likelihood, 4, 2, 10_000)),
-    Race("log-likelihood, n=8 m=4 T=10,000", 5, partial(_log_likelihood, 8, 4, 10_000)),
-    Race("log-likelihood, n=32 m=8 T=2,000", 2, partial(_log_likelihood, 32, 8, 2000)),
+    Race("log-likelihood, n=2 m=1 T=10,000", 10, partial(log_likelihoods, 2, 1, 10_000)),
+    Race("log-likelihood, n=4 m=2 T=10,000", 8, partial(log_likelihoods, 4, 2, 10_000)),
+    Race("log-likelihood, n=8 m=4 T=10,000", 5, partial(log_likelihoods, 8, 4, 10_000)),
+    Race("log-likelihood, n=32 m=8 T=2,000", 2, partial(log_likelihoods, 32, 8, 2000)),
     Race(
         "log-likelihood, n=4 m=2 T=10,000, 10% missing",
         3,
-        partial(_log_likelihood, 4, 2, 10_000, missing=0.1),
+        partial(log_likelihoods, 4, 2, 10_000, missing=0.1),
     ),
     Race(
         "log-likelihood, n=4 m=100 T=2,000, diagonal R",
         2,
-        partial(_log_likelihood, 4, 100, 2000, diagonal_R=True),
+        partial(log_likelihoods, 4, 100, 2000, diagonal_R=True),
     ),
-    Race("smoother, n=4 m=2 T=10,000", 3, partial(_moments, "smooth", 4, 2, 10_000)),
-    Race("gradient, n=4 m=2 T=10,000", 30, partial(_gradient, 4, 2, 10_000)),
-    Race("gradient, n=32 m=8 T=2,000", 3, partial(_gradient, 32, 8, 2000)),
-    Race("log-likelihood, n=3 m=2 T=9,973", 8, partial(_log_likelihood, 3, 2, 9973)),
+    Race("smoother, n=4 m=2 T=10,000", 3, partial(moments, "smooth", 4, 2, 10_000)),
+    Race("gradient, n=4 m=2 T=10,000", 30, partial(gradients, 4, 2, 10_000)),
+    Race("gradient, n=32 m=8 T=2,000", 3, partial(gradients, 32, 8, 2000)),
+    Race("log-likelihood, n=3 m=2 T=9,973", 8, partial(log_likelihoods, 3, 2, 9973)),
     Race(
         "log-likelihood, n=5 m=3 T=9,973, 10% missing",
         3,
-        partial(_log_likelihood, 5, 3, 9973, missing=0.1),
+        partial(log_likelihoods, 5, 3, 9973, missing=0.1),
     ),
     Race(
         "log-likelihood, n=8 m=4 T=2,003, 10% missing",
         2,
-        partial(_log_likelihood, 8, 4, 2003, missing=0.1),
+        partial(log_likelihoods, 8, 4, 2003, missing=0.1),
     ),
     Race(
         "log-likelihood, n=32 m=8 T=499, 10% missing",
         2,
-        partial(_log_likelihood, 32, 8, 499, missing=0.1),
+        partial(log_likelihoods, 32, 8, 499, missing=0.1),
     ),
-    Race("log-likelihood, n=2 m=1 T=101", 2, partial(_log_likelihood, 2, 1, 101)),
-    Race("filter, n=4 m=2 T=10,000", 2, partial(_moments, "filter", 4, 2, 10_000)),
+    Race("log-likelihood, n=2 m=1 T=101", 2, partial(log_likelihoods, 2, 1, 101)),
+    Race("filter, n=4 m=2 T=10,000", 2, partial(moments, "filter", 4, 2, 10_000)),
     Race(
         "smoother, n=4 m=2 T=10,000, 10% missing",
         2,
-        partial(_moments, "smooth", 4, 2, 10_000, missing=0.1),
+        partial(moments, "smooth", 4, 2, 10_000, missing=0.1),
     ),
     Race("simulation, n=4 m=2 T=10,000", 2, partial(_draws, False, 4, 2, 10_000), tolerance=0.2),
     Race(
