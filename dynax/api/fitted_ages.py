@@ -80,7 +80,7 @@ def _are_refused(models: Any, many: Sequences) -> Bool[np.ndarray, " series"]:
     (arrays, rest), groups = eqx.partition(on_host(models), eqx.is_array), on_host(many.groups)
     batching = Batching(None, None, 0)
 
-    def is_refused(number: int, group: int, row: int) -> bool:
+    def is_refused(number: int, group: int, row: int) -> Any:
         model = eqx.combine(jax.tree.map(itemgetter(number), arrays), rest)
         data = jax.tree.map(itemgetter(row), groups[group].data)
         return Precision.of(data.y).run(_of_padded, batching, model, data).sound_steps == TRUNCATED

@@ -49,11 +49,10 @@ class Problem(NamedTuple):
         def is_wrapper(node: PyTree) -> bool:
             return isinstance(node, ArrayParameter) and node.held is None
 
-        held = self.settings, self.model, self.data
-        sent = jax.tree.map(
-            lambda x: x if is_wrapper(x) else on_device(x), held, is_leaf=is_wrapper
-        )
-        return Problem(self.log_likelihood, *sent, self.draw)
+        def send(node: PyTree) -> PyTree:
+            return node if is_wrapper(node) else on_device(node)
+
+        return jax.tree.map(send, self, is_leaf=is_wrapper)._replace(draw=self.draw)
 
     def loss(self, own_data: PyTree | None, x: Float[Array, " p"]) -> tuple[Array, Array]:
         """The loss at `x`, with the log-likelihood and the log-prior that make it up."""

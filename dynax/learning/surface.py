@@ -54,7 +54,7 @@ def measure_surface(
         half = _SPREAD * random.standard_normal((count // 2, size))
         offsets, draws = np.vstack([half, -half]), _FIRST_DRAW + spent + np.arange(count)
         points = [
-            objective.redrawn(draw).evaluate(np.array([row]), (x + offset @ root)[None])
+            objective.redrawn(int(draw)).evaluate(np.array([row]), (x + offset @ root)[None])
             for draw, offset in zip(draws, offsets, strict=True)
         ]
         spent += count

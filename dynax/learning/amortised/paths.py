@@ -90,7 +90,8 @@ class Paths:
             return states, (states, log_ratio)
 
         normals = jax.vmap(draws.normals, (0, None))(self.rows.step, self.blank)
-        return _summed(jax.vmap(self._term)(*_scan(advance, (self.rows, normals)), self.rows))
+        states, log_ratios = _scan(advance, (self.rows, normals))
+        return _summed(jax.vmap(self._term)(states, log_ratios, self.rows))
 
     def follow(self, draws: Draws, record: Callable[[States], Any]) -> tuple[Any, Evidence]:
         """What `record` keeps of each step's states, and the bound. Nothing else is kept."""
