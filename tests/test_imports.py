@@ -52,6 +52,7 @@ def load():
 assert not load.trace().jaxpr.eqns and not jax.live_arrays()
 load.trace()
 assert len(traces) == 1
+assert not dynax.numerics.double.is_tracing()
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"pandas", "matplotlib", "scipy.stats"} & set(sys.modules)
 """

@@ -18,7 +18,7 @@ from jaxtyping import Array
 Output = TypeVar("Output")
 Flat = Callable[..., Sequence[Array]]
 
-with jax.ensure_compile_time_eval():
+with jax.core.eval_context():  # This module may first be loaded inside a trace.
     _UNTRACED = get_opaque_trace_state()
 
 _double = Primitive("in_float64")
