@@ -37,12 +37,15 @@ def run_once(
     if isinstance(data, Sequences):
         batching = Batching.of(model, data, mesh, ahead)
         return run_many(task, batching, method, model, data, data.groups, key, *options)
-    for tried in method.tries() if isinstance(method, Method) and not is_tracing() else [method]:
-        result, found = Precision.of(data.y).run(task, tried, model, data, key, *options)
-        if found is None:
-            return result, None
-        if tried is method or math.isfinite(found.log_likelihood):
-            break
+    first, *others = method.tries() if isinstance(method, Method) and not is_tracing() else [method]
+    run = Precision.of(data.y).run
+    result, found = run(task, first, model, data, key, *options)
+    if found is None:
+        return result, None
+    for other in others:
+        if not math.isfinite(found.log_likelihood):
+            result, found = run(task, other, model, data, key, *options)
+    assert found is not None
     explain_failure(model, data, found)
     return result, found.log_likelihood
 

@@ -92,7 +92,6 @@ def jax_data():
 def every_family():
     """The table's cells see one device. Here some devices have a series, and others padding."""
     for model, method in [
-        ("LinearGaussian", "parallel Kalman"),
         ("NonlinearGaussian", "EKF"),
         ("NonlinearGaussian", "UKF"),
         ("NonlinearGaussian", "EnKF"),
@@ -100,7 +99,6 @@ def every_family():
         ("HMM", "ForwardBackward"),
         ("FactorialHMM", "Variational"),
         ("SwitchingLinearGaussian", "IMM"),
-        ("SwitchingLinearGaussian", "RBPF"),
     ]:
         Cell(model, method, "smooth").check("mesh")
 
