@@ -1,7 +1,7 @@
 """A long series taken a chunk at a time, so that work arrays stay in the cache."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -46,10 +46,15 @@ def joined(chunks: PyTree, length: int | None = None) -> PyTree:
     return jax.tree.map(lambda x: lax.collapse(x, 0, 2)[:length], chunks)
 
 
-def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, count: int) -> PyTree:
-    """`function(rows)`, which takes each row on its own, from calls on `count` equal chunks."""
+def map_chunks(
+    function: Callable[[PyTree], PyTree], rows: PyTree, count: int, unit: int = 1
+) -> PyTree:
+    """`function(rows)`, which takes each row on its own, from calls on `count` equal chunks.
+
+    Their size is a multiple of `unit`.
+    """
     length = len(jax.tree.leaves(rows)[0])
-    chunks = cut(rows, count, math.ceil(length / count))
+    chunks = cut(rows, count, unit * math.ceil(length / (count * unit)))
     return joined(sweep(lambda _, chunk: (None, function(chunk)), None, chunks)[1], length)
 
 
@@ -95,20 +100,3 @@ def for_whole_batch(flag: Bool[Array, ""]) -> Bool[Array, ""]:
 @for_whole_batch.def_vmap
 def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return for_whole_batch(jnp.all(flags)), False
-
-
-def first_sure(tries: Sequence[Callable[[Any], tuple[Array, Any]]], given: PyTree) -> Any:
-    """The result of the first try that is sure of it, or else of the last. No reverse derivative.
-
-    Each further try is a loop of at most one round. A `cond` would copy the result it keeps.
-    """
-    sure, result = tries[0](given)
-    for attempt in tries[1:]:
-
-        def again(state: tuple[Array, Array, Any], attempt: Any = attempt) -> Any:
-            # Work that did not depend on the state could be lifted out of the loop.
-            return jnp.bool_(False), *attempt(lax.optimization_barrier((given, state[0]))[0])
-
-        start = ~for_whole_batch(sure), sure, result
-        _, sure, result = lax.while_loop(lambda state: state[0], again, start)
-    return result

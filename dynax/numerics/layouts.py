@@ -4,6 +4,7 @@ A pass `split`s its rows into the layout, where past the end masks are false and
 repeats. A forward pass leaves its tables in the layout, for a backward pass to read.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -76,10 +77,20 @@ class Whole(NamedTuple):
     """A series of `length` steps, taken one by one."""
 
     length: int
+    window: int | None = None
+    """Given if the caller runs the pass for many series side by side: the steps in a kernel."""
+
+    def _scan(self, step: Any, carry: Any, rows: PyTree, reverse: bool = False) -> tuple[Any, Any]:
+        if self.window is None:
+            return scan_values(step, carry, rows, reverse=reverse)
+        windows = cut(rows, len(jax.tree.leaves(rows)[0]) // self.window, self.window)
+        over_window = functools.partial(sweep, step, reverse=reverse)
+        carry, outputs = sweep(over_window, carry, windows, reverse=reverse)
+        return carry, joined(outputs)
 
     def _in_chunks(self, rows: PyTree) -> PyTree:
-        count = math.ceil(self.length / _CHUNK)
-        return cut(rows, count, math.ceil(self.length / count))
+        count, unit = math.ceil(self.length / _CHUNK), self.window or 1
+        return cut(rows, count, unit * math.ceil(self.length / (count * unit)))
 
     def split(self, rows: PyTree) -> PyTree:
         """The rows in this layout."""
@@ -92,7 +103,7 @@ class Whole(NamedTuple):
     def scan(self, step: Step, first: Any, rows: PyTree, agrees: Agrees) -> Swept:
         """The pass from the first row to the last."""
         start = first, RunningSum.zeros_like(blank_term(step, first, rows))
-        (last, total), outputs = scan_values(summing(step, RunningSum.add), start, rows)
+        (last, total), outputs = self._scan(summing(step, RunningSum.add), start, rows)
         return Swept(last, outputs, total.value, jnp.bool_(True))
 
     def scan_back(
@@ -104,7 +115,7 @@ class Whole(NamedTuple):
 
         @jax.jit
         def over_chunk(carry: Any, chunk: PyTree) -> tuple[Any, PyTree, PyTree]:
-            (carry, total), found = scan_values(summing(step), (carry, blank), chunk, reverse=True)
+            (carry, total), found = self._scan(summing(step), (carry, blank), chunk, reverse=True)
             return (carry, found[0], summed(found[1])) if summed else (carry, found, total)
 
         def cross(state: tuple[Any, RunningSum], chunk: PyTree) -> tuple[Any, PyTree]:

@@ -16,6 +16,9 @@ from dynax.numerics.dispatch import by_platform
 from dynax.numerics.fusion import call_as_kernel
 from dynax.numerics.lanes import Lanes, batch_first, lanewise
 
+_REGISTER = 8
+"""Lanes past a multiple of this are not vectorised."""
+
 
 def over_members(function: Callable[[Any, Any], PyTree]) -> Callable[[Any, Any], Any]:
     """`vmap(function, (None, 0))`. The CPU runs it as one kernel, on blocks of lanes.
@@ -29,7 +32,8 @@ def over_members(function: Callable[[Any, Any], PyTree]) -> Callable[[Any, Any],
             lanes = jax.tree.map(lambda x: Lanes(jnp.moveaxis(x, 0, -1)), block)
             return batch_first(lanewise(function, width, shared, lanes), width)
 
-        return map_chunks(of_block, members, max(len(jax.tree.leaves(members)[0]) // WIDTH, 1))
+        blocks = max(round(len(jax.tree.leaves(members)[0]) / WIDTH), 1)
+        return map_chunks(of_block, members, blocks, _REGISTER if blocks > 1 else 1)
 
     return by_platform(
         jax.vmap(function, (None, 0)), lambda *given: call_as_kernel(in_blocks, given)

@@ -30,7 +30,7 @@ SHORTEST = 32 * WIDTH
 
 _MOST_SWEEPS, _MOST_LEGS = 8, 64
 
-_WINDOW = 16
+WINDOW = 16
 """The steps that run as one kernel, if a step can."""
 
 
@@ -49,7 +49,7 @@ class Stretches(NamedTuple):
     def of(cls, length: int, size: int) -> "Stretches":
         """The layout for steps on vectors of `size`. The shortest of these want more stretches."""
         width = 2 * WIDTH if size <= 4 and length >= 8 * SHORTEST else WIDTH
-        steps = _WINDOW * math.ceil(length / (width * _WINDOW * _MOST_LEGS))
+        steps = WINDOW * math.ceil(length / (width * WINDOW * _MOST_LEGS))
         return cls(length, width, math.ceil(length / (width * steps)), steps)
 
     def split(self, rows: PyTree) -> PyTree:
@@ -110,7 +110,7 @@ def _until_agreed(
     guesses = for_all(first, width)
     lanes = functools.partial(each_block, stacking(step) if summed else step)
     wide_step = Program.of(lanes, guesses, row_shapes(rows))
-    size = _WINDOW if qualifies(wide_step.jaxpr) else 1
+    size = WINDOW if qualifies(wide_step.jaxpr) else 1
     windows = steps // size
 
     @jax.jit

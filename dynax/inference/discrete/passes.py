@@ -17,6 +17,7 @@ from dynax.core.moves import Moves
 from dynax.inference.discrete import logarithms, scaled, unscaled
 from dynax.inference.discrete.score import Score, from_logarithms
 from dynax.inference.discrete.trellis import Trellis
+from dynax.inference.discrete.tries import in_layouts
 from dynax.inference.evidence import Evidence
 from dynax.numerics.chunking import where_rows
 from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
@@ -57,7 +58,7 @@ def _guarded(
 
     def fast(trellis: Trellis) -> tuple[Found, Evidence]:
         trellis = trellis.ready_to_loop()
-        return trellis.in_layouts(attempt, last_resort or exact)
+        return in_layouts(trellis, attempt, last_resort or exact)
 
     in_turn = with_derivatives_of(exact, fast)
     return lambda trellis, parallel: exact(trellis, True) if parallel else in_turn(trellis)
@@ -112,7 +113,7 @@ def _evidence(parallel: bool, trellis: Trellis) -> Evidence:
     if parallel:
         return logarithms.forward(trellis, parallel).evidence
     trellis = trellis.ready_to_loop()
-    return trellis.in_layouts(attempt, lambda own: unscaled.forward(own)[1])
+    return in_layouts(trellis, attempt, lambda own: unscaled.forward(own)[1])
 
 
 @functools.partial(_evidence.defjvp, symbolic_zeros=True)

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dynax.inference.discrete import logarithms, passes
+from dynax.inference.discrete import logarithms, passes, unscaled
 from dynax.inference.discrete.scaled import ROUNDING
 from dynax.inference.discrete.trellis import Trellis
+from dynax.inference.discrete.tries import in_layouts
 from dynax.inference.evidence import Evidence
 from dynax.numerics.algebra import epsilon, first_largest
 from dynax.numerics.chunking import where_rows
 from dynax.numerics.layouts import Whole
-from dynax.numerics.semirings import MAX_SUM, UNROLLED
+from dynax.numerics.semirings import MAX_SUM, UNROLLED, largest
 from dynax.numerics.stretches import Layout
 
 _DRAWN_AT_ONCE = 2**22
@@ -44,41 +45,42 @@ def _traced_back_in_parallel(trellis: Trellis, scores: Float[Array, "T S"]) -> I
 
 
 def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
-    (constant, varying), emit = trellis.onward(MAX_SUM), trellis.emitter()
+    (constant, varying), emit = trellis.onward(MAX_SUM), trellis.emitted
 
     def step(predicted: Array, row: Any) -> tuple[Array, Any]:
         real, emitting, own = row
-        logs = emit(emitting)
-        shift = lax.reduce_max(logs, (0,))
+        logs = lax.optimization_barrier(emit(emitting))
+        shift = largest(logs)
         joint = predicted + (logs - shift)
         best = lax.reduce_max(joint, (0,))
         after = eqx.combine(constant, own).push(MAX_SUM, joint) - best
-        term = jnp.where(real, jnp.where(shift == -jnp.inf, shift, best + shift), 0)
         after = lax.select(real & lax.is_finite(best), after, jnp.zeros_like(after))
-        return after, ((joint, term), None)
+        return after, (joint, jnp.where(real, best + shift, 0))
 
     def agrees(assumed: Array, arrived: Array) -> Array:
         slack = ROUNDING * epsilon(assumed) * (1 + lax.min(lax.abs(assumed), lax.abs(arrived)))
         return jnp.all((assumed == arrived) | (lax.abs(arrived - assumed) <= slack))
 
     rows = layout.split((trellis.real, trellis.rows, varying))
-    _, (scores, terms), _, agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
+    _, scores, value, agreed = layout.scan(step, MAX_SUM.lift(trellis.first), rows, agrees)
     path, traced = _traced_back(layout, trellis, scores)
-    if isinstance(layout, Whole):
-        return agreed, (path, Evidence.of_terms(terms, trellis.end))
-    found = Evidence(jnp.sum(terms), trellis.end)
-    return agreed & traced & lax.is_finite(found.log_likelihood), (path, found)
+    return agreed & traced & lax.is_finite(value), (path, Evidence(value, trellis.end))
+
+
+def _no_path(trellis: Trellis) -> tuple[Int[Array, " T"], Evidence]:
+    """The step at which the paths fail is that at which their sum does."""
+    value, sound_steps = unscaled.forward(trellis)[1]
+    failure = Evidence(jnp.where(lax.is_finite(value), jnp.nan, value), sound_steps)
+    return jnp.zeros(trellis.steps, jnp.int32), failure
 
 
 def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"], Evidence]:
     """The most probable path, and the log-density of it and the data."""
     trellis = lax.stop_gradient(trellis)
     if not parallel:
-        trellis = trellis.ready_to_loop()
-        # Stretches of a step that is not unrolled would each hold all its S by S sums.
-        if len(trellis.first) > UNROLLED:
-            return _viterbi(Whole(trellis.steps), trellis)[1]
-        return trellis.in_layouts(_viterbi)
+        # Lanes of a step that is not unrolled would each hold all its S by S sums.
+        in_lanes = len(trellis.first) <= UNROLLED
+        return in_layouts(trellis.ready_to_loop(), _viterbi, _no_path, in_lanes)
     found = logarithms.forward(trellis, parallel, MAX_SUM)
     return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
 

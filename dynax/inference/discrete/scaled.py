@@ -59,7 +59,7 @@ def for_backward(trellis: Trellis, step: Step) -> Any:
 
 
 def _ring_for(layout: Layout) -> Semiring:
-    return SUM_PRODUCT_ALONE if isinstance(layout, Whole) else SUM_PRODUCT
+    return SUM_PRODUCT_ALONE if isinstance(layout, Whole) and not layout.window else SUM_PRODUCT
 
 
 def _emissions(logs: Float[Array, " S"]) -> tuple[Float[Array, " S"], Float[Array, ""]]:
@@ -74,7 +74,7 @@ def forward(layout: Layout, trellis: Trellis, keep: Keep) -> Forward:
     """The forward pass."""
     (constant, varying), first = trellis.onward(), trellis.first
     ring = _ring_for(layout)
-    size, emit, nothing = len(first), trellis.emitter(), jnp.zeros_like(first)
+    size, emit, nothing = len(first), trellis.emitted, jnp.zeros_like(first)
     # `lost` is in multiples of this, the most that one step's sums can lose.
     unit = 4 * size * float(jnp.finfo(first.dtype).tiny)
 
@@ -112,7 +112,7 @@ def backward(
     The data from a step on change its `predicted` probabilities by its `factors`.
     """
     (constant, varying), ones = trellis.onward(), jnp.ones_like(trellis.first)
-    ring, emit = _ring_for(layout), trellis.emitter()
+    ring, emit = _ring_for(layout), trellis.emitted
     # The outer products of a large matrix add up faster many at a time, as a matrix product.
     by_product = slopes and len(ones) > SMALL and trellis.is_dense and not jax.tree.leaves(varying)
 

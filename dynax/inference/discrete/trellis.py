@@ -1,6 +1,5 @@
 """A chain and a series, reduced to what the forward-backward algorithm reads."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,18 +17,11 @@ from dynax.inference.discrete.odds import Odds, log_emissions
 from dynax.inference.looping import over_time
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.algebra import indices
-from dynax.numerics.chunking import first_sure, in_chunks, map_in_chunks
+from dynax.numerics.chunking import in_chunks, map_in_chunks
 from dynax.numerics.fusion import qualifies
-from dynax.numerics.layouts import Whole
 from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.semirings import SUM_PRODUCT, Semiring
-from dynax.numerics.stretches import SHORTEST, Layout, Stretches
 from dynax.numerics.windows import row_shapes, window
-
-_FEW_STATES = 64
-
-Attempt = Callable[[Layout, "Trellis"], tuple[Bool[Array, ""], Any]]
-"""A pass that says whether it is sure of its result, and gives that result."""
 
 
 class Trellis(NamedTuple):
@@ -119,16 +111,17 @@ class Trellis(NamedTuple):
             return self.rows
         return map_in_chunks(self.emit.hoisted(), self.rows, self._work)
 
-    def emitter(self) -> Callable[[PyTree], Float[Array, " S"]]:
-        """`emit` as a loop wants it, without derivatives."""
-        if self.emit is None:
-            return lambda row: row
-        return streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
+    def emitted(self, row: PyTree) -> Float[Array, " S"]:
+        """The log-emissions of one of the `rows`."""
+        return row if self.emit is None else self.emit(row)
 
     def ready_to_loop(self) -> "Trellis":
-        """The same, `evaluated` without derivatives unless its emissions fit in a loop's kernel."""
-        if self.emit is None or qualifies(self.emitter().jaxpr):  # pyright: ignore
+        """The same without derivatives, and `evaluated` unless its emissions fit in a kernel."""
+        if self.emit is None:
             return self
+        lean = streamlined(lambda row: self.emit(row), row_shapes(self.rows))  # pyright: ignore
+        if qualifies(lean.jaxpr):
+            return self._replace(emit=lean)
         emit, blank = self.emit.hoisted(), lax.broadcast(self.first, (self.steps,))
 
         def visit(_: None, fresh: Array, rows: PyTree, table: Array) -> tuple[None, Array]:
@@ -137,19 +130,6 @@ class Trellis(NamedTuple):
         return self._replace(
             emit=None, rows=in_chunks(visit, None, self.rows, blank, self._work)[1]
         )
-
-    def in_layouts(
-        self, attempt: Attempt, last_resort: Callable[["Trellis"], Any] | None = None
-    ) -> Any:
-        """The result of `attempt` in the fastest layout where it is sure, or else `last_resort`."""
-        # A large structured step is a vector operation already, and is slow to forget.
-        layouts: list[Layout] = [Whole(self.steps)]
-        if self.steps >= SHORTEST and (len(self.first) <= _FEW_STATES or self.is_dense):
-            layouts.insert(0, Stretches.of(self.steps, len(self.first)))
-        tries = [functools.partial(attempt, layout) for layout in layouts]
-        if last_resort is not None:
-            tries.append(lambda trellis: (jnp.bool_(True), last_resort(trellis)))
-        return first_sure(tries, self)
 
     def evaluated(self) -> "Trellis":
         """The same trellis, with its emissions computed."""

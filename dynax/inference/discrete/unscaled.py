@@ -29,7 +29,7 @@ def _gains(predicted: Array, logs: Array) -> tuple[Float[Array, " S"], Float[Arr
 
 def forward(trellis: Trellis) -> tuple[Float[Array, "T S"], Evidence]:
     """The logarithms of the predictions, and the log-likelihood."""
-    (constant, varying), emit = trellis.onward(LOG_SUM), trellis.emitter()
+    (constant, varying), emit = trellis.onward(LOG_SUM), trellis.emitted
 
     def step(predicted: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
         gains, term = _gains(predicted, emit(row[0]))
@@ -43,7 +43,7 @@ def score(trellis: Trellis) -> tuple[Score, Evidence]:
     """The log-likelihood's derivatives, and itself."""
     (table, found), emit, nothing = (
         forward(trellis),
-        trellis.emitter(),
+        trellis.emitted,
         jnp.zeros_like(trellis.first),
     )
     constant, varying = zip(trellis.onward(), trellis.onward(LOG_SUM), strict=True)

@@ -85,6 +85,25 @@ def test_series_of_unequal_lengths_equal_each_alone():
         np.testing.assert_array_equal(path, peer.predict(own))
 
 
+@pytest.mark.parametrize("count", [3, pytest.param(14, marks=pytest.mark.slow)])
+def test_a_batch_in_lanes_equals_each_series_alone(x64, count):
+    model, ys = jax.device_put(wide(count)), np.random.default_rng(0).normal(size=(101, 37))
+    peer = GaussianHMM(count)
+    peer.startprob_, peer.transmat_ = map(np.array, (model.initial_probs, model.transition_matrix))
+    peer.means_, peer.covars_ = np.array(model.emissions.loc)[:, None], np.ones((count, 1))
+    joined = ys.reshape(-1, 1), [37] * 101
+
+    def verbs(y):
+        slopes = jax.grad(dx.log_likelihood)(model, y)
+        return dx.viterbi(model, y), slopes.initial_probs, slopes.transition_matrix
+
+    paths, in_first, in_matrix = jax.jit(jax.vmap(verbs))(ys)
+    probs = peer.predict_proba(*joined).reshape(101, 37, count)
+    np.testing.assert_array_equal(paths.ravel(), peer.predict(*joined))
+    np.testing.assert_allclose(in_first * peer.startprob_[None], probs[:, 0], rtol=1e-9)
+    np.testing.assert_allclose((in_matrix * peer.transmat_[None]).sum(1), probs[:, 1:].sum(1))
+
+
 def wide(count):
     matrix = np.random.default_rng(0).dirichlet(np.ones(count), count)
     emissions = dx.Normal(np.linspace(-2, 2, count), 1.0)
