@@ -40,12 +40,11 @@ def run_once(
     first, *others = method.tries() if isinstance(method, Method) and not is_tracing() else [method]
     run = Precision.of(data.y).run
     result, found = run(task, first, model, data, key, *options)
+    for other in others:
+        if found is not None and not math.isfinite(found.log_likelihood):
+            result, found = run(task, other, model, data, key, *options)
     if found is None:
         return result, None
-    for other in others:
-        if not math.isfinite(found.log_likelihood):
-            result, found = run(task, other, model, data, key, *options)
-    assert found is not None
     explain_failure(model, data, found)
     return result, found.log_likelihood
 
