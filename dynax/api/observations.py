@@ -1,6 +1,6 @@
 """One step's observation and input, as users hold them. The usual forms cost next to nothing."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -8,12 +8,20 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from dynax.core.arrays import as_array
-from dynax.core.data import as_input_tree
+from dynax.core.data import Data, as_input_tree
 from dynax.core.errors import InputError
 from dynax.core.time_variation import at_step
 from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.numerics.double import is_tracing
+
+
+class Window(NamedTuple):
+    """The steps that `Online.smoothed` covers, and the filtered `state` before them, if any."""
+
+    state: Any
+    y: Float[np.ndarray, "steps m"]
+    inputs: PyTree | None
 
 
 def refuse_tracing() -> None:
@@ -50,6 +58,11 @@ def as_step_input(u: Any) -> PyTree:
             return array
     refuse_tracing()
     return jax.tree.map(np.asarray, as_input_tree(u, "u"))
+
+
+def as_one_row(y: np.ndarray, u: PyTree | None) -> Data:
+    """One step as a series."""
+    return jax.tree.map(lambda leaf: leaf[None], Data(y, u))  # pyright: ignore[reportArgumentType]
 
 
 def _first_prediction(method: Method, model: StateSpaceModel, u: PyTree | None) -> Any:

@@ -5,16 +5,23 @@ import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float
 
 from dynax.api import tasks
 from dynax.api.engine import Engine, Mark, as_arrays
-from dynax.api.observations import as_observation, as_step_input, blank_observation, refuse_tracing
+from dynax.api.observations import (
+    Window,
+    as_observation,
+    as_one_row,
+    as_step_input,
+    blank_observation,
+    refuse_tracing,
+)
 from dynax.api.resuming import last_state, resume, stretch
 from dynax.core.arrays import AnyArray, resized
 from dynax.core.checks import check_count, check_finite, check_level
@@ -33,15 +40,6 @@ from dynax.inference.particle.cloud import Particles
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.models.parametric import named_inputs
-
-
-class Window(NamedTuple):
-    """The steps that `Online.smoothed` covers, and the filtered `state` before them, if any."""
-
-    state: Any
-    y: Float[np.ndarray, "steps m"]
-    inputs: PyTree | None
-
 
 _choose = eqx.filter_jit(tasks.choose)
 
@@ -134,7 +132,7 @@ class Online(Summaries):
             )
         y = as_observation(y, self._precision.dtype if before else None)
         if before is None:
-            self._catch_up(_as_rows(y, u))
+            self._catch_up(as_one_row(y, u))
         else:
             if self.steps >= self._entries:
                 check_entry(self._model, self.steps)
@@ -142,7 +140,7 @@ class Online(Summaries):
                 mark = self._engine.step(before, y, u)
             log_density = mark.log_density
             if not math.isfinite(log_density):
-                self._explain(_as_rows(y, u), Evidence(log_density, 0), self.steps)  # pyright: ignore
+                self._explain(as_one_row(y, u), Evidence(log_density, 0), self.steps)  # pyright: ignore
             self._mark, self.log_density = mark, log_density
             self.steps += 1
             self.log_likelihood += log_density
@@ -248,7 +246,3 @@ class Online(Summaries):
         data = Data(y, inputs, np.int32(count))  # pyright: ignore[reportArgumentType]
         found = self._run(tasks.posterior, state, self.steps - count, data, "smooth")[0]
         return found.cut(slice(count))
-
-
-def _as_rows(y: np.ndarray, u: PyTree | None) -> Data:
-    return jax.tree.map(lambda leaf: leaf[None], Data(y, u))  # pyright: ignore[reportArgumentType]

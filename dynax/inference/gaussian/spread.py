@@ -123,11 +123,16 @@ def _unless_spent(flat: Array, work: Callable[[], Output], spent: Output) -> Out
 
 
 def predict_spread(
-    spread: Spread, F: Float[Array, "n n"], noise_root: Float[Array, "n n"], *, link: bool = False
+    spread: Spread,
+    F: Float[Array, "n n"],
+    noise_root: Float[Array, "n n"],
+    *,
+    link: bool = False,
+    multiply: Callable[[Array, Array], Array] = dot,
 ) -> tuple[Spread, PredictLink | None]:
     """The spread of `F x + noise`, whose root is triangular like `noise_root`."""
     n = len(F)
-    rows = dot(spread.root, F.T)
+    rows = multiply(spread.root, F.T)
     if (flat := spread.flat) is not None:
         flat = _unless_spent(flat, functools.partial(carry_flat, flat, F), flat)
     if not link:

@@ -15,6 +15,7 @@ from dynax.core.system import Affine
 from dynax.core.time_variation import at_step, is_per_step
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.filtering import FilterPass, Series
+from dynax.inference.gaussian.flat import flat_product
 from dynax.inference.gaussian.kalman import KalmanState, as_linear, check_sensor_count
 from dynax.inference.gaussian.spread import (
     Gain,
@@ -28,6 +29,7 @@ from dynax.inference.stepper import Position, Stepper
 from dynax.models.base import StateSpaceModel
 from dynax.models.equations import EMISSION, TRANSITION
 from dynax.models.linear_gaussian import LinearGaussian
+from dynax.numerics.algebra import product
 from dynax.numerics.recursion import Watch
 from dynax.numerics.roots import checked_covariance, covariance_root, triangular_root
 
@@ -68,10 +70,13 @@ class KalmanStepper(Stepper):
         transition, emission, y, present = self._given(before, y, u)
         matrices, memo = self.fixed or _factored(transition, emission, self.slack), before.memo
         F, Q, H, R = (matrices.constants[name] for name in "FQHR")
-        predicted = predict_spread(before.state.belief.spread, F, Q)[0]
+        # `product` keeps a step of some tens of states in one kernel.
+        predicted = predict_spread(before.state.belief.spread, F, Q, multiply=product)[0]
         (root, flat), gain, _ = update_spread(predicted, H, R, present)
         mean, _, log_density = update_mean(transition.mean(before.mean), gain, y)
-        after = Belief.of(mean, Spread(root if flat is None else triangular_root(root), flat))
+        spread = Spread(root if flat is None else triangular_root(root), flat)
+        infinite = None if flat is None else flat_product(flat.T, flat)
+        after = Belief(mean, spread, product(root.T, root), infinite)
         settled = before.settled
         if memo is not None:
             watch, settled = memo.watch.after(matrices, predicted, jnp.all(present == memo.present))

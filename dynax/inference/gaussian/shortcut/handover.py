@@ -41,7 +41,8 @@ def _quick_filter(
         return None
     now, length = forward.constants | jax.eval_shape(row, steps.inputs, 0), len(steps.repeats)
     (m, n), flat = now["H"].shape, first.slow.flat
-    if length * n**2 * max(m, n) < _LEAST_WORK or (flat is not None and length < 16 * len(flat)):
+    work = length * n**2 * max(m, n)
+    if work < _LEAST_WORK or (flat is not None and (work < 16 * _LEAST_WORK or length < 4 * n)):
         return None
     if now["R"].ndim == 1 and m > max(SMALL, 2 * n):
         return None if both_ways else InformationFilter.like(forward)
