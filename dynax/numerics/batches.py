@@ -31,7 +31,6 @@ from dynax.numerics.lanes import (
     with_stable_lanes,
 )
 from dynax.numerics.recursion import Recursion, Steps, apply_step, full_step, plan_step
-from dynax.numerics.unplanned import Unplanned
 from dynax.numerics.windows import blank_rows, row_shapes, window, with_window
 
 WIDTH = 64
@@ -89,7 +88,7 @@ def _joined(width: int, batched: PyTree, args: PyTree) -> list[PyTree]:
 
 def _own_entries(size: int, batched: PyTree, args: PyTree) -> int:
     """How many numbers in the first pass's plan and slow carry differ between members."""
-    if isinstance(args[0], Unplanned):  # Its carry is the measure of its work.
+    if not args[0].has_plan:  # Its carry is the measure of its work.
         sizes = jax.tree.map(lambda varies, x: x.size // (size if varies else 1), batched, args)
         return sum(jax.tree.leaves(sizes[1]))
 

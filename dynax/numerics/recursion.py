@@ -40,6 +40,7 @@ class Recursion(eqx.Module):
     forward pass's plan or output at that step; in a forward pass it is None.
     """
 
+    has_plan: ClassVar[bool] = True
     window_bytes: ClassVar[int] = 48 * 2**10
     """The size of a window on one array, leaving room for an operation that touches several."""
 

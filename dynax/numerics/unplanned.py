@@ -1,7 +1,7 @@
 """A plain loop, in the form that the drivers take."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -12,6 +12,7 @@ from dynax.numerics.recursion import Recursion
 class Unplanned(Recursion):
     """A recursion with nothing to plan: all its work is `step(carry, row, earlier)`."""
 
+    has_plan: ClassVar[bool] = False
     step: Callable[..., tuple[Any, Any]]
 
     def plan(self, slow: None, inputs: Any, earlier: Any) -> tuple[None, Array]:

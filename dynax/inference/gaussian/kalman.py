@@ -15,9 +15,8 @@ from dynax.core.data import Data
 from dynax.core.errors import InputError
 from dynax.core.results import Moments, Summaries
 from dynax.core.system import Affine, System
-from dynax.core.time_variation import at_step, per_step_shapes
 from dynax.inference.advice import mismatch
-from dynax.inference.checked import CheckedMethod
+from dynax.inference.checked import CheckedMethod, setting_at
 from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import belief, parallel
 from dynax.inference.gaussian.belief import Belief
@@ -78,9 +77,8 @@ def _one_step(
 ) -> tuple[Affine, float]:
     """An equation's arrays at the state's step, NaN past the last `per_step` entry."""
     model, dtype = as_linear(model), state.mean.dtype
-    step = at_step(model, state.step).one_step(equation, u, dtype)
-    for _, shape in per_step_shapes(model):
-        step = step._replace(matrix=jnp.where(state.step < shape[0], step.matrix, jnp.nan))
+    now = setting_at(model, state.step, u, dtype)
+    step = as_linear(now.model).one_step(equation, now.u, dtype)
     if step.matrix.shape[1:] != state.mean.shape:
         raise InputError(
             f"state has shape {state.mean.shape}, but {equation.matrix} has {step.matrix.shape}."
