@@ -24,16 +24,18 @@ from dynax.numerics.programs import operations
 Output = TypeVar("Output")
 
 ELEMENTWISE = """
-    abs add add_any and atan atan2 ceil convert_element_type cos div eq exp expm1 floor ge gt
-    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round
-    rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square
-    stop_gradient sub tan tanh xor
+    abs acos add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type cos cosh div
+    eq erf exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p log2 logistic lt max min
+    mul ne neg not one_minus_square or pow rem round rsqrt select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh
+    xor
 """.split()  # noqa: SIM905
 
 _STRUCTURAL = """
-    bitcast_convert_type broadcast_in_dim concatenate cond copy custom_jvp_call custom_vmap_call
-    dynamic_slice dynamic_update_slice iota jit optimization_barrier pad platform_index reshape rev
-    scan slice split squeeze stack transpose unstack while xla_metadata_value
+    bitcast_convert_type broadcast_in_dim clamp concatenate cond copy custom_jvp_call
+    custom_vmap_call dynamic_slice dynamic_update_slice iota jit optimization_barrier pad
+    platform_index polynomial reshape rev scan slice split squeeze stack tile transpose unstack
+    while xla_metadata_value
 """.split()  # noqa: SIM905
 
 
