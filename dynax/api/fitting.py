@@ -51,6 +51,11 @@ def _in_data_units(model: Any, data: Data | Sequences) -> StateSpaceModel:
     return model.in_units_of(*data[:2]) if isinstance(data, Data) else model.in_units_of(data)
 
 
+def _evidence(method: Method | None, model: StateSpaceModel, data: Data, _: None) -> tasks.Outcome:
+    """As a task. To a fit, unlike to `log_likelihood`, impossible data are an error."""
+    return None, tasks.evidence(method, model, data)
+
+
 def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Objective) -> None:
     """Raise the reason why the likelihood or a prior is not finite at the start."""
     precision, (batching, inference) = precision_of(data), objective.problem.settings
@@ -58,7 +63,7 @@ def _explain_start(model: StateSpaceModel, data: Data | Sequences, objective: Ob
         explain_failure(model, data, precision.run(tasks.evidence, inference, model, data))
     else:
         groups = data.groups if objective.minibatches is None else objective.minibatches.pieces()
-        run_many(tasks.log_likelihood, batching, inference, model, data, groups, None)
+        run_many(_evidence, batching, inference, model, data, groups, None)
     check_prior_densities(model, precision)
 
 

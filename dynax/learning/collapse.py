@@ -20,6 +20,9 @@ from dynax.learning.record import Record, Status
 _STEEP = 0.25
 """Half the least slope of a collapse."""
 
+_PATIENCE = 100
+"""After this many iterations, a search that is still running has long since found its scales."""
+
 
 def _has_regimes(built: PyTree) -> bool:
     return hasattr(built, "log_emissions") or hasattr(built, "transition_matrix")
@@ -37,7 +40,8 @@ def without_collapses(
 def mark_collapses(objective: Objective, record: Record, starts: Vectors, climbs: bool) -> None:
     """Give those searches their status. `climbs` says that no step of theirs can overshoot."""
     ended = (Status.NON_FINITE, Status.DECREASED, Status.LIMIT_REACHED)
-    rows = np.flatnonzero(np.isin(record.status, ended) & np.isfinite(record.points.loss))
+    slow = record.running & (record.iterations >= _PATIENCE)
+    rows = np.flatnonzero((np.isin(record.status, ended) | slow) & np.isfinite(record.points.loss))
     if not len(rows) or not _has_regimes(built := outline(objective.problem.model)):
         return
     # Where visits grow too long to track, a search breaks down on a slope too.
@@ -49,7 +53,7 @@ def mark_collapses(objective: Objective, record: Record, starts: Vectors, climbs
     is_share = np.array([isinstance(each, Simplex) for each in wrappers])[objective.layout.owners]
     spreads = (kinds == Kind.LOG) | ((kinds == Kind.LOGIT) & ~is_share)
     far = spreads & (np.abs(moved) > -math.log(rounding) / 2)
-    broken = (record.status[rows, None] != Status.LIMIT_REACHED) & climbs
+    broken = np.isin(record.status[rows, None], ended[:2]) & climbs
     suspects = far | (broken & (spreads | (kinds == Kind.ANGLE)))
     if not (wanted := suspects.any(axis=1)).any():
         return

@@ -5,6 +5,7 @@ from jaxtyping import Int
 
 from dynax.core.parameters.base import Kind
 from dynax.learning.chunks import Rows, take
+from dynax.learning.collapse import mark_collapses
 from dynax.learning.descent import Descent, Ending
 from dynax.learning.line_search import Flags
 from dynax.learning.objective import Objective
@@ -50,6 +51,7 @@ def _size_variances(objective: Objective, record: Record) -> None:
 
 def search_by_lbfgs(objective: Objective, record: Record, tolerance: float) -> None:
     """Carry every search in `record` to its end."""
+    starts = record.points.x.copy()
     _size_variances(objective, record)
     ending = np.full(len(record.running), Ending.INTERRUPTED)
     last_gain = np.full(len(record.running), np.inf)
@@ -65,3 +67,5 @@ def search_by_lbfgs(objective: Objective, record: Record, tolerance: float) -> N
         record.stop(rows[settled & (survey.promise <= negligible)], Status.CONVERGED)
         ending[rows] = _descend(objective, record, rows, survey, record.running[rows], tolerance)
         last_gain[rows] = here.loss - record.points.loss[rows]
+        if record.running.any():
+            mark_collapses(objective, record, starts, climbs=True)

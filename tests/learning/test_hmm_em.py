@@ -213,3 +213,16 @@ def test_another_e_step_is_refused():
     model = wrapped(normal([5, 0], [1, 1]), sticky(2))
     with pytest.raises(dx.InputError, match="ForwardBackward"):
         dx.fit(model, COLLAPSING, method=EM, inference=dx.EKF())
+
+
+@pytest.mark.slow
+def test_a_collapse_ends_the_search_long_before_its_limit():
+    fit = dx.fit(dx.hmm(5), [1.0, 2, 3], restarts=0)
+    assert fit.status == "collapsed" and len(fit.history) < 300
+
+
+@pytest.mark.slow
+def test_a_fit_names_the_series_and_step_that_are_impossible():
+    model = wrapped(dx.Categorical(probs=[[0.5, 0.5, 0], [0.2, 0.8, 0]]), sticky(2))
+    with pytest.raises(dx.InferenceError, match="Series 1: y is impossible at step 1"):
+        dx.fit(model, dx.Sequences([[0, 1, 0], [0, 2, 1]]))
