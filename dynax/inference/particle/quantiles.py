@@ -57,7 +57,7 @@ def weighted_quantiles(
         return points[:0]
     wanted = jnp.asarray(levels, weights.dtype)
     spread = lax.stop_gradient((moments.mean, jnp.sqrt(diagonal(moments.cov))))
-    binned, fine = jax.vmap(lambda *x: _by_binning(*x, weights, wanted))(points.T, *spread)
+    binned, fine = jax.vmap(_by_binning, (1, 0, 0, None, None))(points, *spread, weights, wanted)
     sort = jax.vmap(lambda x: _by_sorting(x, weights, wanted))
     found = lax.cond(for_whole_batch(fine.all()), lambda: binned, lambda: sort(points.T))
     return jnp.where(jnp.isnan(weights.sum()), jnp.nan, found.T)

@@ -142,7 +142,8 @@ class Linearising(CheckedMethod):
 
     def tries(self) -> tuple[Method, ...]:
         """In covariances, and then in square roots."""
-        return tuple(_OneForm(self, self.iterations, quick) for quick in (True, False))
+        form = functools.partial(_OneForm, method=self, iterations=self.iterations)
+        return form(quick=True), form(quick=False)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The sum of the log-densities of the Gaussian predictions."""
