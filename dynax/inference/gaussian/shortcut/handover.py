@@ -1,6 +1,5 @@
 """Sharing the steps of a series between the square-root passes and those in covariances."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -67,14 +66,13 @@ class _Search(NamedTuple):
     start: Step
     stop: Step
     carry: Carry
-    rest: Any
 
-    def onwards(self, carry: Carry, rest: Any, length: int) -> "_Search":
+    def onwards(self, carry: Carry, length: int) -> "_Search":
         """Twice as far, or to the end once that is more than a small part of the series."""
         n = len(carry.slow.root)
         stop = jnp.maximum(2 * self.stop, min(n, 8))
         far = stop > min(max(2 * n, length // 8), length // 2)
-        return _Search(self.stop, jnp.where(far, length, stop), carry, rest)
+        return _Search(self.stop, jnp.where(far, length, stop), carry)
 
 
 def _either(condition: Sound, this: PyTree, that: PyTree) -> PyTree:
@@ -97,27 +95,39 @@ def _forward(forward: FilterPass, first: Carry, steps: Steps) -> tuple[Carry, Py
     length = len(steps.repeats)
     end = jnp.int32(length)
 
-    def attempt(search: _Search) -> _Search:
-        start, stop, carry, outputs = search
+    def attempt(state: tuple[_Search, PyTree]) -> tuple[_Search, PyTree]:
+        search, outputs = state
+        start, stop, carry = search
         carry, outputs = forward_on_cpu(forward, carry, steps, Span(start, stop, outputs))
         ready = (stop < end) & _is_ready(quick, carry.slow, steps, stop)
         span = Span(jnp.where(ready, stop, end), end, outputs)
         final, outputs = forward_on_cpu(quick, _quick_start(carry), steps, span)
         final, sound = _as_careful(final, carry)
-        onwards = search.onwards(carry, None, length)
-        onwards = onwards._replace(stop=jnp.where(ready, end, onwards.stop))
-        done = _Search(end, end, final, None)
-        return _either(ready & sound, done, onwards)._replace(rest=outputs)
+        after_trying = _either(sound, _Search(end, end, final), _Search(stop, end, carry))
+        return _either(ready, after_trying, search.onwards(carry, length)), outputs
 
     blank = blank_rows(step_shapes(forward, first, steps)[1], length)
-    search = _Search(jnp.int32(0), jnp.int32(0), first, blank)
-    search = lax.while_loop(lambda search: search.start < end, attempt, search)
-    return search.carry, search.rest
+    state = _Search(jnp.int32(0), jnp.int32(0), first), blank
+    search, outputs = lax.while_loop(lambda state: state[0].start < end, attempt, state)
+    return search.carry, outputs
+
+
+class _Stage(NamedTuple):
+    """The careful passes' next trip, the `head`, and what the steps after it have given."""
+
+    head: _Search
+    tail: RoundTrip
+    is_last: Bool[Array, ""]
 
 
 def _round_trip(
     forward: FilterPass, first: Carry, backward: Recursion, last: Carry, steps: Steps
 ) -> RoundTrip:
+    """Careful trips search for a step that is ready, and a quick trip takes the tail from there.
+
+    The last careful trip goes from the start to that step, or to the end if the tail was not
+    sound. All careful trips are turns of one loop, so that they compile once.
+    """
     quick = _quick_filter(forward, first, steps, both_ways=True)
     if quick is None or type(backward) not in twin.registry:
         return round_trip_on_cpu(forward, first, backward, last, steps)
@@ -125,36 +135,37 @@ def _round_trip(
     end, zero = jnp.int32(length), jnp.int32(0)
     other = twin(backward, last, forward, first.slow.root)
 
-    # The search, and the last trip over the start of the series, share one compiled loop.
-    def attempt(state: tuple[_Search, Sound]) -> tuple[_Search, Sound]:
-        search, is_last = state
-        start, stop, carry, (final, later, outputs) = search
-        head_trip = functools.partial(round_trip_on_cpu, forward, carry, backward, later, steps)
-        idle = RoundTrip(carry, later, outputs)
-        span = Span(start, stop, outputs)
-        carry, earliest, outputs = lax.cond(start < stop, head_trip, lambda _: idle, span)
+    def careful_trip(head: _Search, tail: RoundTrip) -> RoundTrip:
+        span = Span(head.start, head.stop, tail.outputs)
+        return round_trip_on_cpu(forward, head.carry, backward, tail.backward, steps, span)
 
-        def tail() -> tuple[RoundTrip, Sound]:
-            passes = quick, _quick_start(carry), other.backward, other.last
-            trip = round_trip_on_cpu(*passes, steps, Span(stop, end, outputs))
-            final, sound = _as_careful(trip.forward, carry)
-            later, sound_too = other.hand_back(trip.backward, carry.slow.root)
-            return RoundTrip(final, later, trip.outputs), sound & sound_too
+    def quick_trip(start: Step, before: RoundTrip) -> tuple[RoundTrip, Sound]:
+        passes = quick, _quick_start(before.forward), other.backward, other.last
+        trip = round_trip_on_cpu(*passes, steps, Span(start, end, before.outputs))
+        final, sound = _as_careful(trip.forward, before.forward)
+        later, sound_too = other.hand_back(trip.backward, before.forward.slow.root)
+        return RoundTrip(final, later, trip.outputs), sound & sound_too
 
-        ready = ~is_last & _is_ready(quick, carry.slow, steps, stop)
-        found, sound = lax.cond(ready, tail, lambda: (RoundTrip(carry, last, outputs), ready))
-        onwards = search.onwards(carry, (carry, last), length)
-        whole = _Search(zero, end, first, (carry, last))
-        head = _Search(zero, stop, first, (found.forward, found.backward))
-        done = _Search(end, end, first, (_either(stop == end, carry, final), earliest))
-        found_all = ready | (onwards.stop == end)
-        after = _either(is_last, done, _either(found_all, _either(sound, head, whole), onwards))
-        return after._replace(rest=(*after.rest, found.outputs)), found_all
+    def turn(stage: _Stage) -> _Stage:
+        head, tail, is_last = stage
+        idle = tail._replace(forward=head.carry)
+        trip = lax.cond(head.start < head.stop, careful_trip, lambda *_: idle, head, tail)
+        ready = ~is_last & _is_ready(quick, trip.forward.slow, steps, head.stop)
+        found, sound = lax.cond(ready, quick_trip, lambda *_: (trip, ready), head.stop, trip)
+
+        onwards = head.onwards(trip.forward, length)
+        is_decided = ready | (onwards.stop == end)
+        from_start = _Search(zero, jnp.where(sound, head.stop, end), first)
+        following = _either(is_decided, from_start, onwards)
+        following = following._replace(start=jnp.where(is_last, end, following.start))
+        final = _either(is_last & (head.stop < end), tail.forward, found.forward)
+        later = _either(is_last | sound, found.backward, last)
+        return _Stage(following, RoundTrip(final, later, found.outputs), is_decided)
 
     earlier = step_shapes(forward, first, steps)[:2]
     blank = blank_rows(step_shapes(backward, last, steps, earlier)[1], length)
-    state = _Search(zero, zero, first, (first, last, blank)), jnp.bool_(False)
-    return RoundTrip(*lax.while_loop(lambda state: state[0].start < end, attempt, state)[0].rest)
+    stage = _Stage(_Search(zero, zero, first), RoundTrip(first, last, blank), jnp.bool_(False))
+    return lax.while_loop(lambda stage: stage.head.start < end, turn, stage).tail
 
 
 run_forward: Callable[..., Any] = batchable(forward_in_full, _forward)
