@@ -2,7 +2,8 @@
 
 Rounding moves an entry of a covariance by about epsilon times its two standard deviations.
 That is a small change in every direction if the correlations are far from singular, and stays
-small if no variance then shrinks by much.
+small if no variance then shrinks by much. The correlations are checked every few steps, and
+after any step that could squeeze a direction which later steps stretch again.
 """
 
 import math
@@ -30,7 +31,7 @@ from dynax.numerics.cholesky import cholesky, exceeds
 from dynax.numerics.recursion import Recursion
 
 _CHECK_EVERY = 16
-"""The steps between checks of the correlations, which take a factorisation."""
+"""The most steps between checks of the correlations, which take a factorisation."""
 
 
 def most_cancellation(x: Array) -> float:
@@ -48,6 +49,11 @@ def symmetrised(cov: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return lax.optimization_barrier(symmetric(cov))
 
 
+def _own_noise(R: Float[Array, "m m"] | Float[Array, " m"]) -> Float[Array, " m"]:
+    """The variance of each sensor's noise given the others': about 0, or NaN, if it has none."""
+    return R if R.ndim == 1 else 1 / total(cholesky(R, jnp.diag(jnp.ones_like(R[0])))[1] ** 2)
+
+
 class Prediction(NamedTuple):
     """A predicted covariance, and whether every step so far has passed its checks."""
 
@@ -62,9 +68,9 @@ class Prediction(NamedTuple):
         """The first, from a covariance that is well conditioned."""
         return cls(cov, jnp.bool_(True), jnp.int32(0), diagonal(cov))
 
-    def then(self, cov: Float[Array, "n n"], sound: Bool[Array, ""]) -> "Prediction":
+    def then(self, cov: Float[Array, "n n"], sound: Array, is_squeezed: Array) -> "Prediction":
         """The next, from a step that found itself `sound` or not."""
-        due = self.unchecked_steps == _CHECK_EVERY - 1
+        due = is_squeezed | (self.unchecked_steps == _CHECK_EVERY - 1)
         sound &= self.sound & lax.cond(due, is_well_conditioned, lambda _: jnp.bool_(True), cov)
         peak = jnp.maximum(diagonal(cov), jnp.where(due, 0, self.peak))
         return Prediction(cov, sound, jnp.where(due, 0, self.unchecked_steps + 1), peak)
@@ -84,6 +90,8 @@ class CovarianceFilter(Recursion):
         constants = dict(careful.constants)
         if "Q" in constants:
             constants["Q"] = gram(constants["Q"])
+        if "R" in constants:
+            constants["own_noise"] = _own_noise(constants["R"])
         return cls(constants, constants["F"].T.ravel() if "F" in constants else None, careful.keep)
 
     def _transposed_transition(self, now: Quantities) -> Affine:
@@ -109,6 +117,14 @@ class CovarianceFilter(Recursion):
         log_density = gain.log_normaliser - dot(innovations, innovations) / 2
         return mean + dot(innovations, gain.gains), innovations, log_density
 
+    def _may_squeeze(self, slow: Prediction, now: Quantities) -> Bool[Array, ""]:
+        """Whether `F` varies, or some sensor is far more precise than the prediction."""
+        if self.transposed is None:
+            return jnp.bool_(True)
+        noise = now["own_noise"] if "own_noise" in now else _own_noise(now["R"])
+        is_blunt = dot(now["H"] ** 2, slow.peak) < most_cancellation(noise) * noise
+        return jnp.any(now["present"] & ~is_blunt)
+
     def plan(self, slow: Prediction, inputs: Quantities, earlier: None) -> tuple[Any, StepPlan]:
         """Update the covariance, and predict it at the next step."""
         now, most = self.constants | inputs, most_cancellation(slow.cov)
@@ -118,7 +134,7 @@ class CovarianceFilter(Recursion):
         sound = jnp.all(growth < most) & jnp.all(slow.peak < most * diagonal(filtered))
         sound &= jnp.all(dot(slow.peak, Ft * Ft) < most * diagonal(predicted))
         cov = filtered if self.keep in ("moments", "links") else None
-        return slow.then(predicted, sound), StepPlan(gain, cov)
+        return slow.then(predicted, sound, self._may_squeeze(slow, now)), StepPlan(gain, cov)
 
     def apply(
         self, plan: StepPlan, fast: Progress, inputs: Quantities, earlier: None
