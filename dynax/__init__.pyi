@@ -1,5 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each on its first use.
 
+import typing
+
 from . import datasets, nn, plot
 from .api.components import components
 from .api.decoding import pair_posteriors, viterbi
@@ -99,6 +101,8 @@ from .models.switching.general import Switching
 from .models.switching.linear import SwitchingLinearGaussian
 from .models.switching.sharing import per_regime, shared
 from .storage.files import load, save
+
+_widened: typing.Any
 
 __all__ = [
     "EKF",

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
+from dynax import _widened
 from dynax.numerics.derivatives import pin
 
 SMALL = 12
@@ -31,8 +32,8 @@ _LONGEST_SUM = 36
 
 
 def epsilon(x: Array) -> float:
-    """The relative spacing of the floating-point numbers that `x` is made of."""
-    return float(jnp.finfo(x.dtype).eps)
+    """The relative spacing of the floats that `x` is made of, or was widened from."""
+    return float(jnp.finfo(np.float32 if _widened.value else x.dtype).eps)
 
 
 def total(x: Float[Array, "k *rest"]) -> Float[Array, " *rest"]:

@@ -15,6 +15,8 @@ from jax.extend.core import Primitive, get_opaque_trace_state
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
+from dynax import _widened
+
 Output = TypeVar("Output")
 Flat = Callable[..., Sequence[Array]]
 
@@ -30,27 +32,29 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _UNTRACED
 
 
-def _apply(*args: Array, function: Flat) -> Sequence[Array]:
-    with jax.enable_x64(True):
+def _apply(*args: Array, function: Flat, widened: bool) -> Sequence[Array]:
+    with jax.enable_x64(True), _widened(widened):
         return function(*args)
 
 
-def _shapes(*avals: Any, function: Flat) -> list[Any]:
+def _shapes(*avals: Any, function: Flat, widened: bool) -> list[Any]:
     args = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), _widened(widened):
         return [jax.core.ShapedArray(x.shape, x.dtype) for x in jax.eval_shape(function, *args)]
 
 
-def _lower(context: Any, *args: Any, function: Flat) -> Any:
-    with jax.enable_x64(True):
+def _lower(context: Any, *args: Any, function: Flat, widened: bool) -> Any:
+    with jax.enable_x64(True), _widened(widened):
         return mlir.lower_fun(function, multiple_results=True)(context, *args)
 
 
-def _batch(_: Any, args: Sequence[Array], axes: Sequence[Any], *, function: Flat) -> Any:
+def _batch(
+    _: Any, args: Sequence[Array], axes: Sequence[Any], *, function: Flat, widened: bool
+) -> Any:
     if all(axis is None for axis in axes):
-        outputs = _double.bind(*args, function=function)
+        outputs = _double.bind(*args, function=function, widened=widened)
         return outputs, [None] * len(outputs)
-    outputs = _double.bind(*args, function=jax.vmap(function, in_axes=tuple(axes)))
+    outputs = _double.bind(*args, function=jax.vmap(function, in_axes=tuple(axes)), widened=widened)
     return outputs, [0] * len(outputs)
 
 
@@ -65,15 +69,19 @@ def _with(function: Flat, args: Sequence[Any], places: Sequence[int]) -> Flat:
     return partial
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, function: Flat) -> Any:
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, function: Flat, widened: bool
+) -> Any:
     count, moving = len(primals), [i for i, t in enumerate(tangents) if type(t) is not ad.Zero]
 
     def slopes(*args: Array) -> Sequence[Array]:
         at = tuple(args[i] for i in moving)
         return jax.jvp(_with(function, args[:count], moving), at, args[count:])[1]
 
-    outputs = _double.bind(*primals, function=function)
-    found = iter(_double.bind(*primals, *(tangents[i] for i in moving), function=slopes))
+    outputs = _double.bind(*primals, function=function, widened=widened)
+    found = iter(
+        _double.bind(*primals, *(tangents[i] for i in moving), function=slopes, widened=widened)
+    )
     return outputs, [
         next(found)
         if jnp.issubdtype(x.dtype, jnp.floating)
@@ -82,7 +90,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, function: Flat) -
     ]
 
 
-def _transpose(cotangents: Sequence[Any], *args: Any, function: Flat) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *args: Any, function: Flat, widened: bool) -> list[Any]:
     linear = [i for i, arg in enumerate(args) if ad.is_undefined_primal(arg)]
     live = [i for i, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
     values = [
@@ -97,7 +105,9 @@ def _transpose(cotangents: Sequence[Any], *args: Any, function: Flat) -> list[An
         )
         return chosen[1](list(given[len(args) :]))
 
-    found = iter(_double.bind(*values, *(cotangents[i] for i in live), function=pull_back))
+    found = iter(
+        _double.bind(*values, *(cotangents[i] for i in live), function=pull_back, widened=widened)
+    )
     return [next(found) if i in linear else None for i in range(len(args))]
 
 
@@ -109,9 +119,12 @@ ad.primitive_jvps[_double] = _jvp
 ad.primitive_transposes[_double] = _transpose
 
 
-def in_float64(compute: Callable[[], Output]) -> Output:
-    """`compute()`, run with the x64 flag on, and its results rounded to 32 bits."""
-    with jax.enable_x64(True):
+def in_float64(compute: Callable[[], Output], widened: bool = False) -> Output:
+    """`compute()`, run with the x64 flag on, and its results rounded to 32 bits if it was off.
+
+    `widened` says that its numbers were given in float32, whose `epsilon` then holds for them.
+    """
+    with jax.enable_x64(True), _widened(widened):
         traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
     constants, structure = traced.consts, jax.tree.structure(shapes)
     places = [i for i, value in enumerate(constants) if isinstance(value, jax.core.Tracer)]
@@ -124,4 +137,6 @@ def in_float64(compute: Callable[[], Output]) -> Output:
         outputs = jax.core.eval_jaxpr(program, [given.get(i, c) for i, c in enumerate(concrete)])
         return [jnp.asarray(x, dtype) for x, dtype in zip(outputs, narrow, strict=True)]
 
-    return structure.unflatten(_double.bind(*(constants[i] for i in places), function=function))
+    return structure.unflatten(
+        _double.bind(*(constants[i] for i in places), function=function, widened=widened)
+    )

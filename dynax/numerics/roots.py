@@ -57,6 +57,11 @@ def rounding(x: Array) -> float:
     return 8 * epsilon(x)
 
 
+def residue(x: Array) -> float:
+    """The `rounding` of arithmetic alone, which is less where `x` was widened from float32."""
+    return 8 * float(jnp.finfo(x.dtype).eps)
+
+
 def reflect(
     rows: Float[Array, "k v"], loads: Float[Array, " k"], idle: Int[Array, ""], tolerance: float
 ) -> Reflection:
@@ -100,7 +105,7 @@ def _merge_by_reflections(
 
     def eliminate(state: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple, Array]:
         (rows, newest), (j, following) = state, step
-        done = reflect(rows, take(rows, j, axis=1), newest, rounding(rows))
+        done = reflect(rows, take(rows, j, axis=1), newest, residue(rows))
         state = put(done.others, done.vacant, following), done.vacant
         return state, jnp.where(columns >= j, done.source, 0)
 

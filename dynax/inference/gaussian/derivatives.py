@@ -20,6 +20,7 @@ from dynax.inference.evidence import Evidence
 from dynax.inference.gaussian import filtering, parallel, shortcut, smoothing
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.filtering import Series
+from dynax.inference.gaussian.flat import widened_if_diffuse
 from dynax.inference.gaussian.plain import plain_filter, plain_pass, plain_smooth
 from dynax.inference.gaussian.score import Gradients, score
 from dynax.numerics.algebra import diagonal
@@ -71,7 +72,8 @@ def _evidence_jvp(
     wanted = tuple(slopes)
     tuned = functools.partial(score, wanted, run=round_trip)
     tuned = tuned if "R" in wanted else sparing_diagonal_noise(tuned)
-    found, gradients = with_derivatives_of(functools.partial(_plain_score, wanted), tuned)(*primals)
+    scored = with_derivatives_of(functools.partial(_plain_score, wanted), tuned)
+    found, gradients = widened_if_diffuse(scored)(*primals)
     return found, found.tangent(gradients, slopes)
 
 
@@ -90,22 +92,22 @@ def _passes(forward: Driver, round_trip: Driver) -> Passes:
 
     @jax.custom_jvp
     def evidence(system: System, series: Series) -> Evidence:
-        return sparing_diagonal_noise(predict_next)(system, series)[1]
+        return widened_if_diffuse(sparing_diagonal_noise(predict_next))(system, series)[1]
 
     evidence.defjvp(functools.partial(_evidence_jvp, round_trip), symbolic_zeros=True)
 
     def differentiable(tuned: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
-        return with_derivatives_of(
-            lambda system, series: (plain(system, series), evidence(system, series)),
-            sparing_diagonal_noise(tuned),
-        )
+        def with_evidence(system: System, series: Series) -> tuple[Any, Evidence]:
+            return plain(system, series), evidence(system, series)
+
+        return widened_if_diffuse(with_derivatives_of(with_evidence, sparing_diagonal_noise(tuned)))
 
     return Passes(
         evidence,
         differentiable(predict_next, lambda *given: plain_pass(*given)[0]),
         differentiable(functools.partial(filtering.filter_moments, run=forward), plain_filter),
         differentiable(functools.partial(smoothing.smooth_moments, run=round_trip), plain_smooth),
-        functools.partial(smoothing.sample_paths, run=round_trip),
+        widened_if_diffuse(functools.partial(smoothing.sample_paths, run=round_trip)),
     )
 
 

@@ -5,10 +5,15 @@ unlike elsewhere, rounding has to be told from a true loading. Every test compar
 numbers of the same units.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from dynax.core.precision import cast
+from dynax.core.system import System
 from dynax.numerics.algebra import (
     diagonal,
     dot,
@@ -19,7 +24,26 @@ from dynax.numerics.algebra import (
     total,
 )
 from dynax.numerics.derivatives import pin
+from dynax.numerics.double import in_float64
 from dynax.numerics.roots import Reflection, reflect
+
+Output = TypeVar("Output")
+
+
+def widened_if_diffuse(run: Callable[..., Output]) -> Callable[..., Output]:
+    """`run(system, ...)`, in float64 arithmetic if a float32 system has several flat sources.
+
+    States that the first steps barely tell apart, such as a trend and a slow cycle, are first
+    estimated to within 1e6 times the noise. Later data cancel that estimate, but not its rounding.
+    """
+
+    def widened(system: System, *rest: Any) -> Output:
+        dtype = system.m0.dtype
+        if dtype == jnp.float64 or len(system.diffuse) < 2:
+            return run(system, *rest)
+        return in_float64(lambda: cast(run(*cast((system, *rest), float)), dtype), widened=True)
+
+    return widened
 
 
 def flat_tolerance(x: Array) -> float:

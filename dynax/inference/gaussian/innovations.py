@@ -26,7 +26,7 @@ from dynax.inference.gaussian.filtering import (
     split_by_time,
     transition,
 )
-from dynax.inference.gaussian.flat import flat_product
+from dynax.inference.gaussian.flat import flat_product, widened_if_diffuse
 from dynax.inference.gaussian.spread import Spread, with_infinities
 from dynax.inference.residuals import Residuals, scaled
 from dynax.numerics.algebra import as_matrix, dot
@@ -87,7 +87,8 @@ def innovation_pass(
     covariances: bool, passes: Passes, run: Driver
 ) -> Callable[[System, Series], tuple[Residuals, Evidence]]:
     """`tuned_innovations`, made differentiable to any order."""
-    return with_derivatives_of(
+    differentiable = with_derivatives_of(
         lambda *arrays: (_plain_innovations(covariances, *arrays), passes.evidence(*arrays)),
         sparing_diagonal_noise(functools.partial(tuned_innovations, covariances, run=run)),
     )
+    return widened_if_diffuse(differentiable)

@@ -21,6 +21,7 @@ from dynax.inference.gaussian import filtering, parallel, smoothing
 from dynax.inference.gaussian.belief import Belief
 from dynax.inference.gaussian.derivatives import sparing_diagonal_noise
 from dynax.inference.gaussian.filtering import Series
+from dynax.inference.gaussian.flat import widened_if_diffuse
 from dynax.inference.gaussian.innovations import innovation_pass, tuned_innovations
 from dynax.inference.gaussian.kalman import Kalman, KalmanState, linear_arrays
 from dynax.inference.residuals import Residuals
@@ -35,7 +36,7 @@ from dynax.numerics.round_trip import run_round_trip
 
 
 def _from_root(
-    tuned: Callable[..., Any], driver: Driver, start: Belief, system: System, series: Series
+    tuned: Callable[..., Any], driver: Driver, system: System, series: Series, start: Belief
 ) -> Any:
     """What `tuned` gives when its first prediction is `start`."""
 
@@ -55,7 +56,7 @@ def _proper_covariance(start: Belief) -> Float[Array, "n n"]:
 
 
 def _from_covariance(
-    ordinary: Callable[..., Any], start: Belief, system: System, series: Series
+    ordinary: Callable[..., Any], system: System, series: Series, start: Belief
 ) -> Any:
     """What `ordinary` gives with `start` as `m0` and `P0`, shaped like `_from_root`'s result."""
 
@@ -91,10 +92,12 @@ class ResumedKalman(Resumed):
         model: StateSpaceModel,
         data: Data,
     ) -> Any:
-        return with_derivatives_of(
+        run = with_derivatives_of(
             functools.partial(_from_covariance, ordinary),
             functools.partial(_from_root, tuned, driver),
-        )(self.first_state(model, data).belief, *linear_arrays(model, data))
+        )
+        start = self.first_state(model, data).belief
+        return widened_if_diffuse(run)(*linear_arrays(model, data), start)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The log-likelihood, given all that came before the data."""
@@ -137,4 +140,5 @@ class ResumedKalman(Resumed):
         start = start._replace(spread=start.spread._replace(root=root))
         driver = with_derivatives_of(run_round_trip, self._round_trip)
         tuned = functools.partial(smoothing.sample_paths, key=key, count=count)
-        return _from_root(tuned, driver, start, system, series)
+        run = widened_if_diffuse(functools.partial(_from_root, tuned, driver))
+        return run(system, series, start)

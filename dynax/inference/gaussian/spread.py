@@ -39,6 +39,7 @@ from dynax.numerics.roots import (
     decorrelate,
     merge,
     reflect,
+    residue,
     rounding,
     standard_deviations,
     without_vacancy,
@@ -159,7 +160,7 @@ def _observe(
     tolerance = jnp.where(noise_sd == 0, rounding(root), jnp.zeros_like(noise_sd))
     loads = dot_without_residue(root[:, : len(h)], h, tolerance)
     loads = jnp.where(indices(len(root)) == vacant, noise_sd, loads)
-    seen = reflect(root, loads, vacant, rounding(root))
+    seen = reflect(root, loads, vacant, residue(root))
     gain = seen.source * seen.inverse_sd
     if flat is None:
         root = put(seen.others, seen.vacant, jnp.zeros_like(gain))

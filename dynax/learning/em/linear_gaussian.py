@@ -5,6 +5,7 @@ Missing observations count as hidden, like the states.
 """
 
 import dataclasses
+import functools
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from dynax.core.data import Data
 from dynax.core.parameters import covariance, positive
 from dynax.core.parameters.base import ArrayParameter
 from dynax.inference.gaussian.expectations import Expected, expectations
+from dynax.inference.gaussian.flat import widened_if_diffuse
 from dynax.inference.gaussian.kalman import Kalman, linear_arrays
 from dynax.inference.method import Method
 from dynax.learning.em.constraints import EQUATIONS, START, Constraints, quantity
@@ -97,7 +99,8 @@ class LinearGaussianFamily(Family):
         compact = {name: self._compact(name, getattr(system, name)) for name in self.diagonal}
         system = dataclasses.replace(system, **compact)
         wanted = tuple(name for name in ("F", "Q", "H", "R") if name in self.learned)
-        found, evidence = expectations(wanted, system, series, data.end)
+        run = widened_if_diffuse(functools.partial(expectations, wanted))
+        found, evidence = run(system, series, data.end)
         statistics = {
             equation.noise: self._statistics(equation, found[equation.noise], data)
             for equation in EQUATIONS
