@@ -81,7 +81,7 @@ class Poisson(Entrywise):
     def _log_prob(self, value: Array, *parameters: Array) -> Array:
         (rate,) = parameters
         count, log_ratio, excess = _against(rate, value)
-        return jnp.where(rate == jnp.inf, -jnp.inf, -divergence(count, rate, log_ratio) - excess)
+        return -divergence(count, rate, log_ratio) - excess
 
     def _tail(self, upper: bool, value: Array, *parameters: Array) -> Array:
         tail = jax.scipy.special.gammainc if upper else jax.scipy.special.gammaincc

@@ -38,8 +38,8 @@ def factorial_excess(count: Array, log_count: Array) -> Float[Array, "..."]:
 def divergence(count: Array, mean: Array, log_ratio: Array) -> Float[Array, "..."]:
     """`count * log(count / mean) - (count - mean)`, given the difference of their logarithms.
 
-     Where a large count is near its mean, that difference has too few digits in float32
-    . In float64 it has enough, and costs no logarithm for each pair.
+    Where a large count is near its mean, that difference has too few digits in float32.
+    In float64 it has enough, and costs no logarithm for each pair.
     """
     gap = count - mean
     if gap.dtype != jnp.float64:

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from dynax.inference.discrete import logarithms, passes, unscaled
 from dynax.inference.discrete.scaled import ROUNDING
 from dynax.inference.discrete.trellis import Trellis
-from dynax.inference.discrete.tries import in_layouts
+from dynax.inference.discrete.tries import best_try
 from dynax.inference.evidence import Evidence
 from dynax.numerics.algebra import epsilon, first_largest
-from dynax.numerics.chunking import where_rows
+from dynax.numerics.chunking import for_whole_batch, where_rows
 from dynax.numerics.layouts import Whole
 from dynax.numerics.semirings import MAX_SUM, UNROLLED, largest
 from dynax.numerics.stretches import Layout
@@ -67,11 +67,16 @@ def _viterbi(layout: Layout, trellis: Trellis) -> tuple[Array, Any]:
     return agreed & traced & lax.is_finite(value), (path, Evidence(value, trellis.end))
 
 
-def _no_path(trellis: Trellis) -> tuple[Int[Array, " T"], Evidence]:
-    """The step at which the paths fail is that at which their sum does."""
-    value, sound_steps = unscaled.forward(trellis)[1]
-    failure = Evidence(jnp.where(lax.is_finite(value), jnp.nan, value), sound_steps)
-    return jnp.zeros(trellis.steps, jnp.int32), failure
+def _with_failure(trellis: Trellis, found: Evidence) -> Evidence:
+    """If there is no best path, the step at which the paths fail: that at which their sum does."""
+    has_path = lax.is_finite(found.log_likelihood)
+
+    def explained() -> Evidence:
+        value, sound_steps = unscaled.forward(trellis)[1]
+        failure = Evidence(jnp.where(lax.is_finite(value), jnp.nan, value), sound_steps)
+        return jax.tree.map(lambda own, other: jnp.where(has_path, own, other), found, failure)
+
+    return lax.cond(for_whole_batch(has_path), lambda: found, explained)
 
 
 def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"], Evidence]:
@@ -79,8 +84,9 @@ def best_path(trellis: Trellis, parallel: bool = False) -> tuple[Int[Array, " T"
     trellis = lax.stop_gradient(trellis)
     if not parallel:
         # Lanes of a step that is not unrolled would each hold all its S by S sums.
-        in_lanes = len(trellis.first) <= UNROLLED
-        return in_layouts(trellis.ready_to_loop(), _viterbi, _no_path, in_lanes)
+        trellis, in_lanes = trellis.ready_to_loop(), len(trellis.first) <= UNROLLED
+        path, evidence = best_try(trellis, _viterbi, in_lanes)[1]
+        return path, _with_failure(trellis, evidence)
     found = logarithms.forward(trellis, parallel, MAX_SUM)
     return _traced_back_in_parallel(trellis, found.predicted + found.gains), found.evidence
 

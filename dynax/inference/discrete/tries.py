@@ -63,16 +63,21 @@ def _unless_sure(
     return jax.tree.map(lambda x, like: x.reshape(jnp.shape(like)), flat, outcome)
 
 
-def in_layouts(
-    trellis: Trellis, attempt: Attempt, last_resort: Callable[[Trellis], Any], in_lanes: bool = True
-) -> Any:
-    """The result of `attempt` where it is sure, or else of `last_resort`. No derivatives."""
+def best_try(trellis: Trellis, attempt: Attempt, in_lanes: bool = True) -> Outcome:
+    """The outcome in the fastest layout that is sure, or else in the `Whole`. No derivatives."""
     # A large structured step is a vector operation already, and is slow to forget.
     in_lanes &= len(trellis.first) <= _FEW_STATES or trellis.is_dense
     in_turn = functools.partial(_step_by_step, attempt, in_lanes)
-    if in_lanes and trellis.steps >= SHORTEST:
-        outcome = attempt(Stretches.of(trellis.steps, len(trellis.first)), trellis)
-        outcome = _unless_sure(outcome, in_turn, trellis)
-    else:
-        outcome = in_turn(trellis)
+    if not in_lanes or trellis.steps < SHORTEST:
+        return in_turn(trellis)
+    outcome = attempt(Stretches.of(trellis.steps, len(trellis.first)), trellis)
+    return _unless_sure(outcome, in_turn, trellis)
+
+
+def in_layouts(trellis: Trellis, attempt: Attempt, last_resort: Callable[[Trellis], Any]) -> Any:
+    """The result of `attempt` if it is sure, or else of `last_resort`. No derivatives.
+
+    One doubtful series sends its whole batch to the last resort, which must be right for any.
+    """
+    outcome = best_try(trellis, attempt)
     return _unless_sure(outcome, lambda own: (jnp.bool_(True), last_resort(own)), trellis)[1]

@@ -41,11 +41,8 @@ def forward(trellis: Trellis) -> tuple[Float[Array, "T S"], Evidence]:
 
 def score(trellis: Trellis) -> tuple[Score, Evidence]:
     """The log-likelihood's derivatives, and itself."""
-    (table, found), emit, nothing = (
-        forward(trellis),
-        trellis.emitted,
-        jnp.zeros_like(trellis.first),
-    )
+    table, found = forward(trellis)
+    emit, nothing = trellis.emitted, jnp.zeros_like(trellis.first)
     constant, varying = zip(trellis.onward(), trellis.onward(LOG_SUM), strict=True)
 
     def step(later: tuple[Array, Array], row: Any) -> tuple[Any, Any]:

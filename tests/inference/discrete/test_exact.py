@@ -155,6 +155,19 @@ def test_impossible_data_have_no_likelihood_and_no_posterior():
             verb(model, [0, 0, 1, 0])
 
 
+@pytest.mark.slow
+def test_an_impossible_series_leaves_the_best_paths_of_its_batch_alone():
+    emissions = dx.Categorical([[1, 0], [0, 1]])
+    model = dx.HMM(
+        initial_probs=[1, 0], transition_matrix=[[0.5, 0.5], [0, 1]], emissions=emissions
+    )
+    ys = np.array([[0, 0, 1, 1], [0, 1, 0, 0]], np.float32)
+    paths = jax.jit(jax.vmap(lambda y: dx.viterbi(model, y)))(ys)
+    np.testing.assert_array_equal(paths, [[0, 0, 1, 1], [-1, -1, -1, -1]])
+    with pytest.raises(dx.InferenceError, match="Series 1: y is impossible at step 2"):
+        dx.viterbi(model, dx.Sequences(list(ys)))
+
+
 def test_bad_values_are_named_or_give_nan():
     with pytest.raises(dx.InputError, match=r"transition_matrix must sum to 1.*row 1 sums to 0\.9"):
         normal([0.5, 0.5], [[0.5, 0.5], [0.4, 0.5]], [0, 1])
