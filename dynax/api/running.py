@@ -37,7 +37,9 @@ def run_once(
     if isinstance(data, Sequences):
         batching = Batching.of(model, data, mesh, ahead)
         return run_many(task, batching, method, model, data, data.groups, key, *options)
-    first, *others = method.tries() if isinstance(method, Method) and not is_tracing() else [method]
+    first, *others = (
+        method.forms_to_try() if isinstance(method, Method) and not is_tracing() else [method]
+    )
     run = Precision.of(data.y).run
     result, found = run(task, first, model, data, key, *options)
     for other in others:

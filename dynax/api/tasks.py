@@ -65,7 +65,7 @@ def choose(
     if not isinstance(method, Method):
         raise InputError(f"method must be a method object, such as dx.Kalman(), not {method!r}.")
     if method.continuous_only and isinstance(model, DiscreteModel | SwitchingModel):
-        raise mismatch(method.name, "a model whose states are all continuous", model)
+        raise mismatch(method.name_in_errors, "a model whose states are all continuous", model)
     return method, model
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from dynax.inference.evidence import Evidence
 from dynax.numerics.chunking import for_whole_batch
-from dynax.numerics.derivatives import is_perturbed, perturbed_jvp
+from dynax.numerics.derivatives import held_still, is_perturbed, perturbed_jvp
 from dynax.numerics.programs import Program
 
 Pass = Callable[[], tuple[Any, Evidence]]
@@ -19,6 +20,19 @@ Pass = Callable[[], tuple[Any, Evidence]]
 
 def _is_sure(found: tuple[Any, Evidence]) -> Bool[Array, ""]:
     return for_whole_batch(lax.is_finite(found[1].log_likelihood))
+
+
+@jax.custom_jvp
+def _guarded(quick: Program) -> Program:
+    """`quick`, which passes on no derivative unless it is sure of its answer."""
+    return quick
+
+
+@functools.partial(_guarded.defjvp, symbolic_zeros=True)
+def _guarded_jvp(primals: Sequence[Program], tangents: Sequence[PyTree]) -> tuple[Program, PyTree]:
+    sure = _is_sure(held_still(primals[0])())
+    slopes = jax.tree.map(lambda x: jnp.where(sure, x, 0) if is_perturbed(x) else x, tangents[0])
+    return _guarded(primals[0]), slopes
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -35,8 +49,9 @@ def _either_jvp(is_long: bool, primals: Sequence[Program], tangents: Sequence[Py
     if not is_long:
         return carefully()
     # Only the branch that is taken may meet the tangents, as the other's slopes may be NaN.
+    # The guard does the same for the tangents of a second derivative, and is free in a first.
     moving = jax.tree.map(is_perturbed, tangents[0])
-    varied, held = eqx.partition(primals[0], moving)
+    varied, held = eqx.partition(_guarded(primals[0]), moving)
     found, slopes = jax.linearize(lambda varied: eqx.combine(varied, held)(), varied)
     return lax.cond(
         _is_sure(found), lambda: (found, slopes(eqx.filter(tangents[0], moving))), carefully

@@ -37,11 +37,11 @@ class Method(eqx.Module):
     """
 
     @property
-    def name(self) -> str:
-        """What errors call it."""
+    def name_in_errors(self) -> str:
+        """What errors call it. A plain `name` would stand in the way of a subclass's field."""
         return type(self).__name__
 
-    def tries(self) -> tuple["Method", ...]:
+    def forms_to_try(self) -> tuple["Method", ...]:
         """Methods of which the first to find a finite log-likelihood gives this one's answer.
 
         A verb that is not being traced runs them in turn, and so compiles only what it needs.
@@ -85,7 +85,7 @@ class Method(eqx.Module):
         return Moments(wrap(y - seen.mean, declared_angles(model)[1]), seen.cov)
 
     def _lacks(self, verb: str) -> InputError:
-        return InputError(f"{self.name} does not offer {verb}. Use another method=.")
+        return InputError(f"{self.name_in_errors} does not offer {verb}. Use another method=.")
 
     def first_state(self, model: StateSpaceModel, data: Data) -> Any:
         """The prediction with which a pass over `data` begins."""

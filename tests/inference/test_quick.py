@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import dynax as dx
+from dynax.inference.attempts import either
+from dynax.inference.evidence import Evidence
 from dynax.numerics.cholesky import cholesky, is_surely_covariance
 from tests.oracles import (
     as_model,
@@ -28,7 +30,7 @@ NO_NOISE = {"F": np.eye(3), "Q": np.zeros((3, 3))}
 
 @functools.partial(jax.jit, static_argnums=0)
 def _first_try(method, arrays):
-    return dx.smooth(as_model(arrays), Y, method=method.tries()[0])
+    return dx.smooth(as_model(arrays), Y, method=method.forms_to_try()[0])
 
 
 @BOTH
@@ -87,6 +89,35 @@ def test_the_gradient_of_a_long_pass_in_either_form(x64):
     for P0 in (arrays["P0"], np.zeros((13, 13))):
         difference = (of_scale(1 + 1e-5, P0)[0] - of_scale(1 - 1e-5, P0)[0]) / 2e-5
         assert_close(of_scale(1.0, P0)[1], difference, 1e-6)
+
+
+@pytest.mark.parametrize("x", [2.0, 6.0])
+def test_no_derivative_meets_the_nan_of_a_pass_that_is_not_taken(x):
+    def cube(x):
+        def of(value):
+            return None, Evidence(value(), jnp.int32(0))
+
+        quick = functools.partial(of, lambda: x**3 * (jnp.sqrt(x - 5) / jnp.sqrt(x - 5)))
+        return either(quick, functools.partial(of, lambda: x**3), True)[1].log_likelihood
+
+    slopes = jax.grad(cube), jax.hessian(cube), jax.grad(jax.grad(jax.jit(cube)))
+    np.testing.assert_allclose([slope(x) for slope in slopes], [3 * x**2, 6 * x, 6 * x], 1e-5)
+
+
+def test_a_subclass_keeps_its_fields_and_what_it_overrides(x64):
+    class Refusing(dx.EKF):
+        name: str
+        tries: int
+
+        def linearise(self, *_):
+            raise LookupError(self.name, self.tries)
+
+    def run():
+        return dx.filter(as_model(ARRAYS), Y, method=Refusing("mine", 3)).mean
+
+    for call in (run, jax.jit(run)):
+        with pytest.raises(LookupError, match="mine"):
+            call()
 
 
 @pytest.mark.parametrize("k", [3, 7, 20, 50])

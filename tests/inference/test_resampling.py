@@ -85,3 +85,12 @@ def test_quantiles_of_counts_and_beside_an_outlier(outlier):
     found = jax.jit(SampleMoments.of, static_argnums=2)(points, weights, levels).quantiles
     exact = np.quantile(points, levels, axis=0, weights=weights, method="inverted_cdf")
     np.testing.assert_allclose(found, exact, atol=0.01)
+
+
+def test_quantiles_ignore_far_points_of_no_account_and_other_members_of_a_batch():
+    points, collapsed = np.linspace(-50, 50, 5001, dtype=np.float32), np.full(5001, 1e-30)
+    collapsed[2500:2502] = 0.99, 0.01
+    weights = np.float32([collapsed, np.full(5001, 1 / 5001)])
+    of = jax.jit(lambda w: SampleMoments.of(points[:, None], w, (0.5, 0.995)).quantiles[:, 0])
+    found = jax.vmap(of)(weights)
+    np.testing.assert_array_equal(found, [points[2500:2502], of(weights[1])])

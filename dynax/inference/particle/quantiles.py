@@ -46,7 +46,9 @@ def _by_binning(
     # A level is uncertain by its standard error, and by the weight of a typical particle.
     typical = jnp.sum(weights * weights)
     error = jnp.sqrt(levels * (1 - levels) * typical) + jnp.minimum(typical, levels * (1 - levels))
-    return largest, jnp.all((largest == least) | (excess < error))
+    # The bins at the ends are unbounded, and may hold a far point of next to no weight.
+    is_narrow = largest - least < sd / 16
+    return largest, jnp.all((largest == least) | (is_narrow & (excess < error)))
 
 
 def weighted_quantiles(
@@ -58,6 +60,11 @@ def weighted_quantiles(
     wanted = jnp.asarray(levels, weights.dtype)
     spread = lax.stop_gradient((moments.mean, jnp.sqrt(diagonal(moments.cov))))
     binned, fine = jax.vmap(_by_binning, (1, 0, 0, None, None))(points, *spread, weights, wanted)
-    sort = jax.vmap(lambda x: _by_sorting(x, weights, wanted))
-    found = lax.cond(for_whole_batch(fine.all()), lambda: binned, lambda: sort(points.T))
+
+    def with_a_sort() -> Array:
+        """In a batch, the members that did not need it keep the answers that they have alone."""
+        exact = jax.vmap(lambda x: _by_sorting(x, weights, wanted))(points.T)
+        return jnp.where(fine.all(), binned, exact)
+
+    found = lax.cond(for_whole_batch(fine.all()), lambda: binned, with_a_sort)
     return jnp.where(jnp.isnan(weights.sum()), jnp.nan, found.T)

@@ -142,7 +142,7 @@ class IteratedSmoother(Method):
     def _first_path(self, model: StateSpaceModel, data: Data) -> tuple[Moments, Evidence | None]:
         if self.start is None:
             # One pass among many does not repay compiling it in both forms.
-            return self.method.tries()[-1].filter(model, data)
+            return self.method.forms_to_try()[-1].filter(model, data)
         prior, length = self.method.first_state(model, data), len(data.y)
         shapes = [prior.mean.shape, (length, *prior.mean.shape)]
         if self.start.shape not in shapes:

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
@@ -126,12 +127,18 @@ class Linearising(CheckedMethod):
             return self._run(model, data, state.belief, part=0)
         return self.smooth_from(model, data, state)
 
+    @property
+    def _is_built_in(self) -> bool:
+        """A user's subclass may override any step or pass, which the quick ones would go round."""
+        return type(self).__module__.startswith("dynax.")
+
     def _quick(self, model: StateSpaceModel, data: Data, start: Moments) -> Quick | None:
         """The passes in covariances, unless a matrix for all the sensors would cost too much."""
         n, m = len(start.mean), data.y.shape[1]
-        if self.iterations > 1 or (self.rule(n) is None and m > SMALL + 4 * n):
+        if self.iterations > 1 or not self._is_built_in:
             return None
-        return Quick(self.rule(n), model, data, start)
+        rule = self.rule(n)
+        return None if rule is None and m > SMALL + 4 * n else Quick(rule, model, data, start)
 
     def _pass(self, verb: str, model: StateSpaceModel, data: Data) -> tuple[Any, Evidence]:
         start = self.first_state(model, data)
@@ -140,10 +147,9 @@ class Linearising(CheckedMethod):
         is_long = len(data.y) * len(start.mean) ** 3 >= _LONG
         return careful() if quick is None else either(getattr(quick, verb), careful, is_long)
 
-    def tries(self) -> tuple[Method, ...]:
+    def forms_to_try(self) -> tuple[Method, ...]:
         """In covariances, and then in square roots."""
-        form = functools.partial(_OneForm, method=self, iterations=self.iterations)
-        return form(quick=True), form(quick=False)
+        return _both_forms(jax.tree.structure(self)) if self._is_built_in else (self,)
 
     def evidence(self, model: StateSpaceModel, data: Data) -> Evidence:
         """The sum of the log-densities of the Gaussian predictions."""
@@ -183,8 +189,8 @@ class _OneForm(Linearising):
     quick: bool = eqx.field(static=True)
 
     @property
-    def name(self) -> str:
-        return self.method.name
+    def name_in_errors(self) -> str:
+        return self.method.name_in_errors
 
     def rule(self, n: int) -> Rule | None:
         return self.method.rule(n)
@@ -194,3 +200,11 @@ class _OneForm(Linearising):
         start = Moments(mean, jnp.where(is_surely_covariance(cov), symmetric(cov), jnp.nan))
         quick = self._quick(model, data, start) if self.quick else None
         return self._careful(verb, model, data) if quick is None else getattr(quick, verb)()
+
+
+@functools.lru_cache
+def _both_forms(structure: Any) -> tuple[Method, ...]:
+    """Of a method whose fields are all static. Making modules takes as long as a short filter."""
+    method = structure.unflatten([])
+    form = functools.partial(_OneForm, method=method, iterations=method.iterations)
+    return form(quick=True), form(quick=False)

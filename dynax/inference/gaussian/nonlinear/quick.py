@@ -146,7 +146,9 @@ class Quick(NamedTuple):
             fall = jnp.where(is_last, 0, symmetric(sandwich(link.gain, change.cov)))
             smoothed = Moments(wrap(link.filtered.mean + shift, angles), link.filtered.cov + fall)
             floor = _least_share(shift) * diagonal(link.filtered.cov)
-            sure &= is_last | jnp.all(link.share * diagonal(smoothed.cov) > floor)
+            is_clear = jnp.all(link.share * diagonal(smoothed.cov) > floor)
+            # The last gain is not used, but a NaN in it would reach the gradient.
+            sure &= jnp.where(is_last, link.share > 0, is_clear)
             return (Moments(link.correction + shift, fall - gram(link.learnt)), sure), smoothed
 
         last = jax.tree.map(jnp.zeros_like, self.start), jnp.bool_(True)
