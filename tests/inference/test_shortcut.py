@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import dynax as dx
 from dynax.core.data import Data
 from dynax.inference.gaussian import shortcut
+from dynax.inference.gaussian.expectations import expectations
 from dynax.inference.gaussian.filtering import filter_moments
 from dynax.inference.gaussian.kalman import linear_arrays
 from dynax.inference.gaussian.score import score
@@ -22,6 +23,7 @@ from tests.oracles import (
     STEPWISE,
     as_model,
     assert_close,
+    dense_posterior,
     dense_smoother,
     naive_filter,
     over_time,
@@ -59,8 +61,24 @@ def test_the_gradient_matches_autodiff_of_the_textbook_filter_under_a_large_prio
     arrays, y = random_problem(1, N, M, T, missing=0.1, diagonal_R=True)
     arrays["P0"] *= 1e4
     found = jax.grad(lambda arrays: dx.log_likelihood(as_model(arrays), y))(arrays)
-    wanted = jax.grad(lambda arrays: naive_filter(over_time(arrays, T, xp=jnp), y)[0])(arrays)
-    assert_close(found, wanted, 1e-8)
+    textbook = jax.grad(lambda arrays: naive_filter(over_time(arrays, T, xp=jnp), y)[0])
+    assert_close(found, jax.jit(textbook)(arrays), 1e-8)
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_sums_for_EM_cross_a_late_handover_and_leave_out_padding():
+    (arrays, y), end = random_problem(2, N, M, T, missing=0.1), 100
+    arrays["P0"] *= 1e4
+    y[end:] = np.nan
+    given = linear_arrays(as_model(arrays), Data(y, length=jnp.int32(end)))
+    moves = jax.jit(expectations, static_argnums=0)(("F", "Q"), *given, end)[0]["Q"]
+
+    _, mean, cov = dense_posterior(over_time(arrays, end), y[:end])
+    pairs = sum(cov[t : t + 2, :, t : t + 2] for t in range(end - 1)).reshape(2 * N, 2 * N)
+    noise, Q = np.hstack([-arrays["F"], np.eye(N)]), arrays["Q"]
+    found = moves.x[: end - 1], moves.cov, -Q @ moves.cross, (end - 1) * Q - Q @ moves.N @ Q
+    wanted = mean[:-1], pairs[:N, :N], noise @ pairs[:, :N], noise @ pairs @ noise.T
+    assert_close(found, wanted, 1e-6)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -147,3 +165,31 @@ def test_a_model_that_fails_late_gets_the_careful_answer():
     arrays, y = random_problem(3, N, M, T)
     y[60:120] = np.nan
     assert max(errors(*both_ways(arrays | {"F": 1.5 * arrays["F"]}, y))) < 1e-13
+
+
+def stretching(direction, factor):
+    return np.eye(N) + (factor - 1) * np.outer(direction, direction) / (direction @ direction)
+
+
+@pytest.mark.parametrize("step", [48, 56])
+def test_a_direction_that_F_squeezes_and_then_stretches_keeps_its_variance(step):
+    arrays, y = random_problem(5, N, M, T, varying=STEPWISE)
+    direction, window = np.arange(1.0, N + 1), slice(step + 1, step + 9)
+    arrays["F"][window] = stretching(direction, 10)
+    arrays["F"][step + 1] = stretching(direction, 1e-7)
+    arrays["Q"][window], arrays["b"][window], y[window] = 0, 0, np.nan
+    wanted = dense_posterior(over_time(arrays, T, STEPWISE), y)[0]
+    assert_close(dx.log_likelihood(as_model(arrays, STEPWISE), y), wanted)
+
+
+@pytest.mark.parametrize("step", range(48, 64, 4))
+def test_one_exact_reading_of_an_unstable_direction_is_not_lost_in_rounding(step):
+    """Sensors 0 and 1 share their noise, and are both present only once."""
+    arrays, y = random_problem(5, N, M, T)
+    direction = np.arange(1.0, N + 1) / N
+    arrays |= {"F": stretching(direction, 6) / 2, "Q": stretching(direction, 0)}
+    arrays["R"] = np.array([[1, 1 - 1e-14, 0], [1 - 1e-14, 1, 0], [0, 0, 1]])
+    arrays["H"][1] = arrays["H"][0] + direction
+    y[np.arange(T) != step, 1] = np.nan
+    y[::2, 2] = np.nan  # So that the plan never settles, and the checks fall on fixed steps.
+    assert max(errors(*both_ways(arrays, y))) < 1e-9
