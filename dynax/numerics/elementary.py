@@ -1,7 +1,7 @@
 """`exp` and `log` on the ranges that rescaled probabilities need, to within rounding.
 
-In float64 XLA's own take half the time of a step with few states. These skip the special
-cases, and vectorise on every version. They have no derivatives.
+They skip the special cases, and vectorise on every version. In float64 each saves up to a fifth
+of the time of a step with few states. They have no derivatives.
 """
 
 import math
