@@ -178,6 +178,9 @@ def _tuned(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
         return lax.concatenate([widened(x, width) for x in operands], params["dimension"])
     if name == "transpose":
         return lax.transpose(operands[0].values, (*params["permutation"], len(shape)))
+    if name == "bitcast_convert_type" and operands[0].values.ndim > len(shape) + 1:
+        # It joins the entries along the last axis, and `vmap` would leave the batch there.
+        return equation.primitive.bind(jnp.swapaxes(operands[0].values, -1, -2), **params)
     if name == "pad" and not is_lanes(operands[1]):
         return lax.pad(operands[0].values, operands[1], (*params["padding_config"], (0, 0, 0)))
     if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):

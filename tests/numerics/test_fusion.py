@@ -7,6 +7,7 @@ from jax import lax
 from jax.scipy.special import erf
 
 from dynax.numerics.fusion import qualifies
+from dynax.numerics.lanes import batch_first, batch_last, lanewise
 from dynax.numerics.programs import streamlined
 from dynax.numerics.scan import fused_scan
 from tests.oracles import assert_close
@@ -27,3 +28,13 @@ def test_elementary_functions_and_their_slopes(x64):
     exact = jax.vmap(lambda x: lax.scan(_step, x, pushes)[1])(starts)
     run = jax.jit(lambda x: fused_scan(_step, x, pushes)[1])
     assert_close((run(starts[0]), jax.vmap(run)(starts)), (exact[0], exact))
+
+
+def test_narrow_integers_join_into_the_right_members_wide_ones():
+    halves = np.arange(12, dtype=np.uint16).reshape(3, 2, 2)
+
+    def joined(x):
+        return lax.bitcast_convert_type(x, jnp.uint32)
+
+    found = batch_first(lanewise(joined, 3, batch_last(True, halves)), 3)
+    np.testing.assert_array_equal(found, joined(halves))
