@@ -26,6 +26,9 @@ from dynax.numerics.programs import Program
 _PROBES = 32
 """How many fixed draws locate a distribution of an unknown family."""
 
+_GAMMAS: dict[str | None, int] = {"Gamma": 1, "InverseGamma": -1}
+"""The power of a gamma that each is. An inverse one may have no moments to be located by."""
+
 Place = tuple[Float[Array, " k"], Float[Array, " k"]]
 """A middle and a spread."""
 
@@ -121,10 +124,11 @@ def located(distribution: Any, onto: Any) -> Place:
     if family(distribution) == "StudentT":
         loc, scale = _flat(distribution, "loc", "scale")
         return loc, scale
-    if family(distribution) == "Gamma" and not isinstance(onto, _Anywhere):
+    if family(distribution) in _GAMMAS and not isinstance(onto, _Anywhere):
         # The logarithm's mean and variance, by the recurrences of digamma and its derivative.
         shape, rate = _flat(distribution, "concentration", "rate")
-        return jnp.log((shape + 0.5) / rate) - 1 / shape, jnp.sqrt(1 / (shape + 0.5) + shape**-2)
+        middle = jnp.log((shape + 0.5) / rate) - 1 / shape
+        return _GAMMAS[family(distribution)] * middle, jnp.sqrt(1 / (shape + 0.5) + shape**-2)
     if isinstance(distribution, Mixture):
         weights = distribution.parts()[0]
         middles, spreads = distribution.each(lambda component: located(component, onto))

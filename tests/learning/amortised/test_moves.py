@@ -84,11 +84,12 @@ def test_a_sampler_that_would_bias_the_gradient_is_refused():
         lambda x: dx.StudentT(2 + jnp.exp(x), x, 2.0),
         lambda x: dx.Mixture(jax.nn.softmax(jnp.array([x, 0])), dx.Normal([0.0, 3.0], [1.0, 1.0])),
         lambda x: nd.Gamma(jnp.exp(x), 2.0),
+        lambda x: nd.InverseGamma(jnp.exp(x), 2.0),
         lambda x: nd.Beta(jnp.exp(x), 2.0),
         lambda x: nd.TruncatedCauchy(x, 1.0, low=0.0),
         Tailed,
     ],
-    ids=["gamma", "student", "mixture", "their gamma", "beta", "cut", "own"],
+    ids=["gamma", "student", "mixture", "their gamma", "inverse", "beta", "cut", "own"],
 )
 def test_the_gradient_sees_all_of_the_change_in_a_draw(make, x64):
     """The slopes must add up to the difference, which they do not across a jump."""

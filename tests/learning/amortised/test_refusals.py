@@ -28,6 +28,10 @@ class Chain(dx.StateSpaceModel):
         return dx.Normal(x, 1.0)
 
 
+class HeavyTailed(nd.InverseGamma):
+    """A family that is not known by name, draws by rejection and has no variance."""
+
+
 class Simulator:
     def __init__(self, x):
         self.x = x
@@ -86,7 +90,7 @@ def same(x, u):
         pytest.param(Chain(Unguarded), "never draws", marks=pytest.mark.slow),
         pytest.param(Chain(Skewed), "has bounds", marks=pytest.mark.slow),
         pytest.param(
-            Chain(lambda x: nd.InverseGamma(1 + jax.nn.sigmoid(x), 1.0)),
+            Chain(lambda x: HeavyTailed(1 + jax.nn.sigmoid(x), 1.0)),
             "finite mean and variance",
             marks=pytest.mark.slow,
         ),
@@ -106,8 +110,9 @@ def test_a_model_that_cannot_be_learned_is_told_why(model, reason):
         lambda x: dx.StudentT(1.0, 1e12 + x, 1e9),
         lambda x: dx.Mixture([0.9, 0.1], dx.Normal(x + jnp.array([0, 8]), [0.1, 3.0])),
         lambda x: nd.Exponential(jnp.exp(x), validate_args=False),
+        lambda x: nd.InverseGamma(1.5, jnp.exp(x), validate_args=False),
     ],
-    ids=["too large for fractions", "two modes", "guarded by its support"],
+    ids=["too large for fractions", "two modes", "guarded by its support", "no variance"],
 )
 def test_a_sound_distribution_is_not_refused(step):
     assert check_suitable(Chain(step), None, Precision.of(Y.astype(np.float32))) is None
