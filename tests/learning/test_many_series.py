@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import dynax as dx
-from dynax.core import sequences
+from dynax.core import packing
 from dynax.learning.minibatches import Minibatches
 
 LENGTHS = [3, 30, 2, 4, 3, 29, 4, 2, 3, 4, 3, 2, 3]
@@ -41,7 +41,7 @@ def log_likelihood(slope):
 @pytest.fixture(autouse=True)
 def little_padding(monkeypatch):
     """Even these few series then make two groups, one with a row of padding."""
-    monkeypatch.setattr(sequences, "_FREE_PADDING", 0)
+    monkeypatch.setattr(packing, "_FREE_PADDING", 0)
 
 
 @pytest.fixture
