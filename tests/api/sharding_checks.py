@@ -14,7 +14,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import dynax as dx
 from tests.oracles import assert_close
-from tests.together.cell import Cell
 
 MODEL = dx.LinearGaussian(F=1.0, H=1.0, Q=dx.positive(1.0), R=dx.positive(1.0), P0=4.0)
 YS = np.random.default_rng(0).normal(size=(8, 20)).cumsum(axis=1)
@@ -91,6 +90,9 @@ def jax_data():
 
 def every_family():
     """The table's cells see one device. Here some devices have a series, and others padding."""
+    # Importing it makes a key, after which two hosts could no longer join.
+    from tests.together.cell import Cell
+
     for model, method in [
         ("NonlinearGaussian", "EKF"),
         ("NonlinearGaussian", "UKF"),
