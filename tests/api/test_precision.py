@@ -41,6 +41,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("verb", ["log_likelihood", "smooth"])
+@pytest.mark.slow
 def test_numpy_data_stay_unrounded_under_a_float32_trace(transform, verb):
     def result(offset):
         def of(R):
@@ -55,6 +56,7 @@ def test_numpy_data_stay_unrounded_under_a_float32_trace(transform, verb):
         assert_close(far, result(0.0), 1e-6)
 
 
+@pytest.mark.slow
 def test_float64_draws_and_wrapped_stationary_models_work_under_a_float32_trace(caplog):
     model = dx.LinearGaussian(
         F=dx.stable(0.5 * np.eye(2)),

@@ -44,6 +44,7 @@ def test_smoother_equals_dense_conditioning(varying, diffuse, seed, rank_Q):
         (17, 14, 601, False),
     ],
 )
+@pytest.mark.slow
 def test_long_series_with_gaps_between_steady_stretches(n, m, T, diagonal_R, x64):
     arrays, y = random_problem(T, n, m, T, diagonal_R=diagonal_R)
     y[T // 3 : T // 2][np.random.default_rng(0).random((T // 2 - T // 3, m)) < 0.2] = np.nan

@@ -26,6 +26,7 @@ def naive(arrays, y):
 
 
 @pytest.mark.parametrize(("size", "n", "T"), [(37, 2, 150), (131, 3, 23)])
+@pytest.mark.slow
 def test_gradients_of_different_models_in_lanes(size, n, T):
     given = batch(size, n, 2, T, missing=0.1)
 
@@ -36,6 +37,7 @@ def test_gradients_of_different_models_in_lanes(size, n, T):
 
 
 @pytest.mark.parametrize(("size", "n", "diffuse"), [(300, 2, (0,)), (5, 14, ())])
+@pytest.mark.slow
 def test_series_that_share_a_model_with_and_without_shared_gaps(size, n, diffuse):
     model = as_model(random_problem(0, n, 2, 1)[0], diffuse=diffuse)
     smooth, ys = jax.jit(jax.vmap(dx.smooth, (None, 0))), batch(size, n, 2, 150)[1]

@@ -36,6 +36,7 @@ def test_every_verb_lowers_for_cuda_with_nothing_of_the_cpus(verb, n, batched):
 
 
 @pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.slow
 def test_the_accelerator_route_equals_the_cpu_route(batch, monkeypatch, x64):
     arrays, y = random_problem(0, 3, 2, 400)
     y[200] = np.nan
