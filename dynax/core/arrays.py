@@ -119,7 +119,7 @@ def as_array(value: Any, name: str) -> AnyArray:
         return _from_jax(array, name)
     if array.dtype.kind in "OUT":
         return _from_objects(array, name)
-    return np.asarray(array.astype(_float_type(array.dtype, name)).filled(np.nan))
+    return np.asarray(np.ma.filled(array.astype(_float_type(array.dtype, name)), np.nan))
 
 
 def as_own_array(value: Any, name: str) -> AnyArray:

@@ -96,7 +96,7 @@ def estimate(series: list[Cells], states: int) -> Estimate:
     def chain(mixture: Float[np.ndarray, " K"]) -> Chain:
         vectors = np.linalg.eig(np.tensordot(mixture @ telling, tables, 1))[1]
         # Noise can make two vectors complex, and then these two span the same plane.
-        basis = vectors.real + vectors.imag
+        basis = np.real(vectors) + np.imag(vectors)
         emitted = np.diagonal(np.linalg.pinv(basis) @ tables @ basis, axis1=1, axis2=2)
         return _valid(emitted, neighbours, shares, 1 / count)
 

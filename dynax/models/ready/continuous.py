@@ -109,7 +109,7 @@ def _settles(A: Float[np.ndarray, "n n"], links: Bool[np.ndarray, "n n"]) -> lis
     drivers = np.linalg.matrix_power(links | np.eye(len(A), dtype=bool), len(A))
     blocks = [A[np.ix_(row, row)] for row in drivers]
     rounding = 32 * np.finfo(A.dtype).eps
-    return [np.linalg.eigvals(B).real.max() < -rounding * np.abs(B).max() for B in blocks]
+    return [np.real(np.linalg.eigvals(B)).max() < -rounding * np.abs(B).max() for B in blocks]
 
 
 def _settling(drift: Any, diffuse: Any) -> tuple[int, ...]:
