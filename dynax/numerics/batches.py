@@ -11,7 +11,7 @@ A driver's arguments are each pass with its first carry, and then the `Steps`.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,6 +22,7 @@ from jaxtyping import Array, PyTree
 from dynax.numerics.algebra import indices
 from dynax.numerics.dispatch import BatchRule, by_platform, one_at_a_time, side_by_side
 from dynax.numerics.lanes import (
+    Lanes,
     batch_first,
     batch_last,
     is_lanes,
@@ -69,6 +70,37 @@ class _InLanes(Recursion):
         if is_lanes(values) or is_lanes(scale):
             return widened(values, self.width), widened(scale, self.width)
         return values, scale
+
+
+class Members(NamedTuple):
+    """Lets a driver work on the carries of one recursion, or of a batch in lanes, alike."""
+
+    recursion: Any
+    width: int | None
+
+    @classmethod
+    def of(cls, recursion: Recursion) -> "Members":
+        """Those for which `recursion` stands."""
+        if isinstance(recursion, _InLanes):
+            return cls(recursion.members, recursion.width)
+        return cls(recursion, None)
+
+    def each(self, function: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        """`function(*args)` for every member, with lanes throughout."""
+        if (width := self.width) is None:
+            return function(*args)
+        found = lanewise(function, width, *args)
+        return jax.tree.map(lambda x: Lanes(widened(x, width)), found, is_leaf=is_lanes)
+
+    def all(self, test: Callable[..., Array], *args: PyTree) -> Array:
+        """Whether `test(*args)` holds for every member."""
+        return jnp.all(*jax.tree.leaves(self.each(test, *args)))
+
+    def as_one(self, convert: Callable[[Any], Recursion]) -> Recursion:
+        """The recursion that stands for each member, converted."""
+        if self.width is None:
+            return convert(self.recursion)
+        return _InLanes(lanewise(convert, self.width, self.recursion), self.width)
 
 
 def _joined(width: int, batched: PyTree, args: PyTree) -> list[PyTree]:

@@ -96,6 +96,9 @@ def _reduced(name: str, x: Array, axes: tuple[int, ...]) -> Array:
     reduce, combine = _REDUCTIONS[name]
     if x.size < LIBRARY_REDUCTION or any(x.shape[axis] > _SHORT for axis in axes):
         return reduce(x, axes)
+    if 0 not in axes and (rows := (LIBRARY_REDUCTION - 1) // (x.size // len(x))):
+        # JAX 0.10 would write a whole product to memory before adding up its slices.
+        return jnp.concatenate([reduce(x[i : i + rows], axes) for i in range(0, len(x), rows)])
     for axis in axes:
         x = functools.reduce(
             combine, [lax.slice_in_dim(x, i, i + 1, axis=axis) for i in range(x.shape[axis])]
@@ -162,6 +165,13 @@ def _scan(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any] | No
     return [*carry, *outputs]
 
 
+def _branches(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any]:
+    """A `cond` on which the members may disagree: every branch runs, and each picks its own."""
+    index, *given = operands
+    found = (_evaluate(branch, given, width) for branch in equation.params["branches"])
+    return [lanewise(lax.select_n, width, index, *cases) for cases in zip(*found, strict=True)]
+
+
 def _tuned(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
     """One operation on lanes, or None if there is no better way than `vmap`."""
     name, params = equation.primitive.name, equation.params
@@ -191,6 +201,8 @@ def _tuned(equation: JaxprEqn, operands: list[Any], width: int) -> Array | None:
 def _apply(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any]:
     if not any(map(is_lanes, operands)):
         return bind(equation, operands)
+    if equation.primitive.name == "cond" and is_lanes(operands[0]):
+        return _branches(equation, operands, width)
     is_scan = equation.primitive.name == "scan"
     if is_scan and (outputs := _scan(equation, operands, width)) is not None:
         return outputs

@@ -193,3 +193,37 @@ def test_one_exact_reading_of_an_unstable_direction_is_not_lost_in_rounding(step
     y[np.arange(T) != step, 1] = np.nan
     y[::2, 2] = np.nan  # So that the plan never settles, and the checks fall on fixed steps.
     assert max(errors(*both_ways(arrays, y))) < 1e-9
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def filter_each(forward, arrays, ys):
+    def one(arrays, y):
+        return filter_moments(*linear_arrays(as_model(arrays), Data(y)), forward)
+
+    return jax.vmap(one)(arrays, ys)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("fault", ["none", "huge prior", "exact sensor", "late growth", "bad Q"])
+def test_one_hard_member_of_a_batch_costs_none_of_them_any_digits(fault):
+    problems = [random_problem(seed, 4, 2, T, missing=0.1) for seed in range(70)]
+    arrays, y = problems[3]
+    arrays |= {
+        "huge prior": {"P0": 1e12 * np.eye(4)},
+        "exact sensor": {"R": np.diag([0.0, 1])},
+        "late growth": {"F": 1.5 * arrays["F"] / max(abs(np.linalg.eigvals(arrays["F"])))},
+        "bad Q": {"Q": -arrays["Q"]},
+    }.get(fault, {})
+    y[60:120] = np.nan
+    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *problems)
+    (ours, evidence), (theirs, wanted) = (
+        filter_each(forward, *batch) for forward in (shortcut.run_forward, run_forward)
+    )
+    np.testing.assert_allclose(evidence.log_likelihood, wanted.log_likelihood, rtol=1e-12)
+    np.testing.assert_allclose(ours.cov, theirs.cov, rtol=1e-9, atol=1e-12)
+    assert np.isnan(evidence.log_likelihood).sum() == (fault == "bad Q")
+    assert np.any(ours.cov[-1] != theirs.cov[-1]), "The last block took no step in covariances."
+    log_likelihood, moments, _ = naive_filter(over_time(problems[-1][0], T), problems[-1][1])
+    assert_close(
+        (evidence.log_likelihood[-1], ours.mean[-1], ours.cov[-1]), (log_likelihood, *moments)
+    )

@@ -19,12 +19,13 @@ from dynax.inference.gaussian.shortcut.forward import (
 from dynax.inference.gaussian.shortcut.many_sensors import InformationFilter
 from dynax.inference.gaussian.spread import Spread
 from dynax.numerics.algebra import SMALL, diagonal, dot, gram
-from dynax.numerics.batches import batchable
+from dynax.numerics.batches import Members, batchable
 from dynax.numerics.cholesky import cholesky
 from dynax.numerics.forward import forward_in_full, forward_on_cpu
+from dynax.numerics.lanes import is_lanes, member_shapes
 from dynax.numerics.recursion import Carry, Recursion, Span, Step, Steps, step_shapes
 from dynax.numerics.round_trip import RoundTrip, round_trip_in_full, round_trip_on_cpu
-from dynax.numerics.windows import blank_rows, row
+from dynax.numerics.windows import blank_rows, row, row_shapes
 
 Sound = Bool[Array, ""]
 
@@ -32,20 +33,20 @@ _LEAST_WORK = 2**16
 """With T n^3 below this, or very few states, too little is saved to compile a second pass."""
 
 
-def _quick_filter(
-    forward: Recursion, first: Carry, steps: Steps, both_ways: bool
-) -> CovarianceFilter | None:
-    """None in lanes, or where the work is small or much of it is the diffuse start."""
-    if type(forward) is not FilterPass:
+def _quick_filter(forward: Recursion, first: Carry, steps: Steps, both_ways: bool) -> Any:
+    """None where the work is small, or shared by a batch, or much of it is the diffuse start."""
+    careful, width = members = Members.of(forward)
+    if type(careful) is not FilterPass or (width and (both_ways or not is_lanes(first.slow.root))):
         return None
-    now, length = forward.constants | jax.eval_shape(row, steps.inputs, 0), len(steps.repeats)
+    constants, rows = member_shapes((careful.constants, row_shapes(steps.inputs)))
+    now, length = constants | rows, len(steps.repeats)
     (m, n), flat = now["H"].shape, first.slow.flat
-    work = length * n**2 * max(m, n)
+    work = length * n**2 * max(m, n) * (width or 1)
     if work < _LEAST_WORK or (flat is not None and (work < 16 * _LEAST_WORK or length < 4 * n)):
         return None
     if now["R"].ndim == 1 and m > max(SMALL, 2 * n):
-        return None if both_ways else InformationFilter.like(forward)
-    return None if n < (6 if both_ways else 3) else CovarianceFilter.like(forward)
+        return None if both_ways or width else InformationFilter.like(careful)
+    return None if n < (6 if both_ways else 3) else members.as_one(CovarianceFilter.like)
 
 
 def _is_ready(quick: CovarianceFilter, spread: Spread, steps: Steps, t: Step) -> Sound:
@@ -69,7 +70,7 @@ class _Search(NamedTuple):
 
     def onwards(self, carry: Carry, length: int) -> "_Search":
         """Twice as far, or to the end once that is more than a small part of the series."""
-        n = len(carry.slow.root)
+        n = member_shapes(carry.slow.root).shape[0]
         stop = jnp.maximum(2 * self.stop, min(n, 8))
         far = stop > min(max(2 * n, length // 8), length // 2)
         return _Search(self.stop, jnp.where(far, length, stop), carry)
@@ -79,30 +80,30 @@ def _either(condition: Sound, this: PyTree, that: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
 
 
-def _quick_start(careful: Carry) -> Carry:
-    return Carry(Prediction.of(gram(careful.slow.root)), careful.fast)
+def _quick_start(members: Members, careful: Carry) -> Carry:
+    return Carry(members.each(lambda x: Prediction.of(gram(x)), careful.slow.root), careful.fast)
 
 
-def _as_careful(quick: Carry, like: Carry) -> tuple[Carry, Sound]:
-    root = cholesky(quick.slow.cov)[0]
-    sound = quick.slow.sound & is_well_conditioned(quick.slow.cov)
+def _as_careful(members: Members, quick: Carry, like: Carry) -> tuple[Carry, Sound]:
+    root = members.each(lambda cov: cholesky(cov)[0], quick.slow.cov)
+    sound = members.all(lambda last: last.sound & is_well_conditioned(last.cov), quick.slow)
     return Carry(like.slow._replace(root=root), quick.fast), sound
 
 
 def _forward(forward: FilterPass, first: Carry, steps: Steps) -> tuple[Carry, PyTree]:
     if (quick := _quick_filter(forward, first, steps, both_ways=False)) is None:
         return forward_on_cpu(forward, first, steps)
-    length = len(steps.repeats)
+    members, length = Members.of(quick), len(steps.repeats)
     end = jnp.int32(length)
 
     def attempt(state: tuple[_Search, PyTree]) -> tuple[_Search, PyTree]:
         search, outputs = state
         start, stop, carry = search
         carry, outputs = forward_on_cpu(forward, carry, steps, Span(start, stop, outputs))
-        ready = (stop < end) & _is_ready(quick, carry.slow, steps, stop)
+        ready = (stop < end) & members.all(_is_ready, members.recursion, carry.slow, steps, stop)
         span = Span(jnp.where(ready, stop, end), end, outputs)
-        final, outputs = forward_on_cpu(quick, _quick_start(carry), steps, span)
-        final, sound = _as_careful(final, carry)
+        final, outputs = forward_on_cpu(quick, _quick_start(members, carry), steps, span)
+        final, sound = _as_careful(members, final, carry)
         after_trying = _either(sound, _Search(end, end, final), _Search(stop, end, carry))
         return _either(ready, after_trying, search.onwards(carry, length)), outputs
 
@@ -131,7 +132,7 @@ def _round_trip(
     quick = _quick_filter(forward, first, steps, both_ways=True)
     if quick is None or type(backward) not in twin.registry:
         return round_trip_on_cpu(forward, first, backward, last, steps)
-    length = len(steps.repeats)
+    members, length = Members.of(quick), len(steps.repeats)
     end, zero = jnp.int32(length), jnp.int32(0)
     other = twin(backward, last, forward, first.slow.root)
 
@@ -140,9 +141,9 @@ def _round_trip(
         return round_trip_on_cpu(forward, head.carry, backward, tail.backward, steps, span)
 
     def quick_trip(start: Step, before: RoundTrip) -> tuple[RoundTrip, Sound]:
-        passes = quick, _quick_start(before.forward), other.backward, other.last
+        passes = quick, _quick_start(members, before.forward), other.backward, other.last
         trip = round_trip_on_cpu(*passes, steps, Span(start, end, before.outputs))
-        final, sound = _as_careful(trip.forward, before.forward)
+        final, sound = _as_careful(members, trip.forward, before.forward)
         later, sound_too = other.hand_back(trip.backward, before.forward.slow.root)
         return RoundTrip(final, later, trip.outputs), sound & sound_too
 
