@@ -34,11 +34,13 @@ from dynax.core.time_variation import per_step_shapes
 from dynax.inference.checked import check_entry
 from dynax.inference.evidence import Evidence
 from dynax.inference.failures import explain_failure
+from dynax.inference.gaussian.flat import needs_float64
 from dynax.inference.gaussian.kalman import Kalman, KalmanState
 from dynax.inference.method import Method
 from dynax.inference.particle.cloud import Particles
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
+from dynax.models.linear_gaussian import LinearGaussian
 from dynax.models.parametric import named_inputs
 
 _choose = eqx.filter_jit(tasks.choose)
@@ -52,6 +54,10 @@ def _regime_probs(model: StateSpaceModel, state: Any) -> Any:
     return model.regime_probs(state.probs) if isinstance(model, DiscreteModel) else state.probs
 
 
+def _starts_in_float64(model: StateSpaceModel) -> bool:
+    return isinstance(model, LinearGaussian) and needs_float64(model.start_partition().diffuse)
+
+
 @functools.cache
 def _quantile(level: float) -> Callable[[Particles], Any]:
     return lambda cloud: cloud.quantiles((level,))[0]
@@ -60,8 +66,8 @@ def _quantile(level: float) -> Callable[[Particles], Any]:
 class Online(Summaries):
     """A running filter, with the `mean`, `cov`, `std` and `interval` of the latest state.
 
-    It computes in the precision of `state`, or else of the first observation, and gives NumPy
-    arrays. A call that raises changes nothing.
+    It computes in the precision of `state`, or else of the first observation (in float64 from
+    two or more diffuse states), and gives NumPy arrays. A call that raises changes nothing.
 
     Args:
         model: Its `per_step` quantities count from the first step of all.
@@ -172,6 +178,8 @@ class Online(Summaries):
     def _catch_up(self, data: Data) -> None:
         end = self.steps + len(data.y)
         check_entry(self._model, end - 1)
+        if self._mark is None and _starts_in_float64(self._model):
+            data = data._replace(y=data.y.astype(np.float64))
         self._precision = Precision(data.y.dtype, on_host=True)
         (state, log_density), found = self._run(last_state, self.state, self.steps, data)
         self._load(state, end)

@@ -28,6 +28,17 @@ def test_a_trend_beside_a_slow_cycle():
     assert_agrees(dx.smooth(weekly(), Y), dx.smooth(weekly(), Y.astype(float)))
 
 
+@pytest.mark.parametrize("lag", [0, 3])
+def test_one_step_at_a_time(lag):
+    online, want = dx.Online(weekly(), lag=lag), dx.smooth(weekly(), Y.astype(float))
+    online.extend(Y[:2])
+    for y in Y[2:]:
+        online.step(y)
+    got = online.smoothed().mean if lag else online.mean
+    assert np.all(abs(got - want.mean[-1 - lag :]) < 1e-6 * want.std[-1 - lag :])
+    assert online.log_likelihood == pytest.approx(want.log_likelihood, abs=1e-6)
+
+
 def test_a_batch_stays_in_float32_with_x64_on(x64):
     noises = np.linspace(0.085, 0.2, 2, dtype=np.float32)
     got = jax.jit(jax.vmap(lambda noise: dx.smooth(weekly(noise), jnp.asarray(Y))))(noises)

@@ -30,16 +30,21 @@ from dynax.numerics.roots import Reflection, reflect
 Output = TypeVar("Output")
 
 
-def widened_if_diffuse(run: Callable[..., Output]) -> Callable[..., Output]:
-    """`run(system, ...)`, in float64 arithmetic if a float32 system has several flat sources.
+def needs_float64(diffuse: tuple[int, ...]) -> bool:
+    """Whether a start with these diffuse states can be beyond float32.
 
     States that the first steps barely tell apart, such as a trend and a slow cycle, are first
     estimated to within 1e6 times the noise. Later data cancel that estimate, but not its rounding.
     """
+    return len(diffuse) >= 2
+
+
+def widened_if_diffuse(run: Callable[..., Output]) -> Callable[..., Output]:
+    """`run(system, ...)`, in float64 arithmetic if its start `needs_float64`."""
 
     def widened(system: System, *rest: Any) -> Output:
         dtype = system.m0.dtype
-        if dtype == jnp.float64 or len(system.diffuse) < 2:
+        if dtype == jnp.float64 or not needs_float64(system.diffuse):
             return run(system, *rest)
         return in_float64(lambda: cast(run(*cast((system, *rest), float)), dtype), widened=True)
 
