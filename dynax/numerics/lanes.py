@@ -166,7 +166,7 @@ def _scan(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any] | No
 
 
 def _branches(equation: JaxprEqn, operands: list[Any], width: int) -> list[Any]:
-    """A `cond` on which the members may disagree: every branch runs, and each picks its own."""
+    """A `cond` on which the members may disagree: all branches run, so take no derivatives."""
     index, *given = operands
     found = (_evaluate(branch, given, width) for branch in equation.params["branches"])
     return [lanewise(lax.select_n, width, index, *cases) for cases in zip(*found, strict=True)]

@@ -18,7 +18,7 @@ from dynax.inference.gaussian.shortcut.forward import (
 )
 from dynax.inference.gaussian.shortcut.many_sensors import InformationFilter
 from dynax.inference.gaussian.spread import Spread
-from dynax.numerics.algebra import SMALL, diagonal, dot, gram
+from dynax.numerics.algebra import SMALL, diagonal, dot, epsilon, gram
 from dynax.numerics.batches import Members, batchable
 from dynax.numerics.cholesky import cholesky
 from dynax.numerics.forward import forward_in_full, forward_on_cpu
@@ -33,10 +33,17 @@ _LEAST_WORK = 2**16
 """With T n^3 below this, or very few states, too little is saved to compile a second pass."""
 
 
+def _gains_in_lanes(root: Any) -> bool:
+    """Not if the members share it, nor in float32, where one of so many would fail a check."""
+    return is_lanes(root) and epsilon(root.values) < float(jnp.finfo(jnp.float32).eps)
+
+
 def _quick_filter(forward: Recursion, first: Carry, steps: Steps, both_ways: bool) -> Any:
-    """None where the work is small, or shared by a batch, or much of it is the diffuse start."""
+    """None where the work is small, or much of it is the diffuse start."""
     careful, width = members = Members.of(forward)
-    if type(careful) is not FilterPass or (width and (both_ways or not is_lanes(first.slow.root))):
+    if type(careful) is not FilterPass:
+        return None
+    if width and (both_ways or not _gains_in_lanes(first.slow.root)):
         return None
     constants, rows = member_shapes((careful.constants, row_shapes(steps.inputs)))
     now, length = constants | rows, len(steps.repeats)
