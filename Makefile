@@ -1,5 +1,5 @@
 # Each target installs what it needs into $(VENV). For another interpreter or JAX:
-#     make test PYTHON=python3.11 VENV=.venv-oldest JAX=jax==0.10.2
+#     make test PYTHON=python3.15 VENV=.venv-3.15 JAX='jax[cuda13]'
 PYTHON ?= python3
 VENV ?= .venv
 JAX ?= jax

@@ -3,7 +3,6 @@
 `python -m benchmarks.layers` measures how a gradient's time and memory grow with the length.
 """
 
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from discretax.sequence_mixers.s4d import S4DSequenceMixer
 from jax import lax
 from jaxtyping import Array
 
@@ -53,8 +53,6 @@ def _plain_mamba(layer: Mamba, u: Array) -> Array:
 
 def _discretax_s4d() -> Apply:
     """Its convolution by FFT, given our parameters and the skip term that it leaves out."""
-    # Imported late, because it installs on Python 3.12 only.
-    from discretax.sequence_mixers.s4d import S4DSequenceMixer
 
     def apply(layer: S4D, u: Array) -> Array:
         key = jax.random.key(0)
@@ -105,7 +103,7 @@ RACES = [
     )
     for kind, size, peer, workloads in (
         (S4D, 32, "associative_scan", _WORKLOADS),
-        (S4D, 32, "discretax", _WORKLOADS[:2] if sys.version_info[:2] == (3, 12) else []),
+        (S4D, 32, "discretax", _WORKLOADS[:2]),
         (Mamba, 16, "associative_scan", _WORKLOADS),
     )
     for shape, dtype, words in workloads

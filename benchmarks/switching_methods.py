@@ -64,7 +64,7 @@ def methods() -> None:
         best = [smooth(model, y, method=REFERENCE) for y in ys]
         for name, method in METHODS.items():
             posts = [smooth(model, y, method=method) for y in ys]
-            value, distance, misses = np.mean(list(map(_errors, posts, best)), axis=0)
+            value, distance, misses = np.mean(list(map(_errors, posts, best, strict=False)), axis=0)
             spent = _milliseconds(partial(smooth, model, ys[0], method=method))
             cells = f"{value:+.1f}", f"{distance:.3f}", f"{misses:.2f}", f"{spent:.0f}"
             _row(f"{noise:g}", f"`{name}`", *cells)

@@ -80,7 +80,7 @@ class Batching(NamedTuple):
     @classmethod
     def of(
         cls, model: StateSpaceModel, many: Sequences, mesh: Mesh | None, ahead: int = 0
-    ) -> "Batching":
+    ) -> Batching:
         """Check the mesh, any pandas indexes, and that inputs reach `ahead` steps past the data."""
         if not isinstance(mesh, Mesh | None):
             raise InputError(f"mesh must be a jax.sharding.Mesh, not a {type(mesh).__name__}.")
@@ -132,7 +132,7 @@ def total_log_likelihood(
 ) -> Float[Array, ""]:
     """The log-likelihood of groups that have been `placed`, for use in traced code."""
     found = [_on_group(tasks.log_likelihood, batching, method, model, g, None)[1] for g in groups]
-    return jnp.sum(jnp.stack(list(map(_sum_over_series, groups, found))))  # pyright: ignore
+    return jnp.sum(jnp.stack(list(map(_sum_over_series, groups, found, strict=False))))  # pyright: ignore
 
 
 def _with_total(

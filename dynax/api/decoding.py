@@ -40,7 +40,7 @@ def viterbi(
     if isinstance(data, Data):
         return _labelled(path, Labels.of(y) if is_pandas(y) else None)
     paths = by_series(path, data.places)
-    return paths if data.labels is None else list(map(_labelled, paths, data.labels))
+    return paths if data.labels is None else list(map(_labelled, paths, data.labels, strict=False))
 
 
 def pair_posteriors(

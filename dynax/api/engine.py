@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from dynax.core.precision import Tree, cast, to_host
+from dynax.core.precision import cast, to_host
 from dynax.inference.gaussian.kalman import Kalman
 from dynax.inference.gaussian.stepper import KalmanStepper
 from dynax.inference.method import Method
@@ -23,7 +23,7 @@ from dynax.numerics.inline import in_this_thread
 from dynax.numerics.packing import Packed, Packing
 
 
-def as_arrays(tree: Tree) -> Tree:
+def as_arrays[Tree](tree: Tree) -> Tree:
     """`tree` with its Python floats as arrays, whose new values compile nothing."""
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -29,8 +29,6 @@ from dynax.learning.record import Status
 from dynax.learning.result import Fit
 from dynax.models.parametric import named_inputs
 
-Fitting = TypeVar("Fitting", bound=Callable[..., Fit])
-
 
 def _needs_tail(model: Any, y: Any, options: dict[str, Any]) -> bool:
     if not (getattr(model, "is_truncated", False) and hasattr(model, "geometric_tail")):
@@ -48,7 +46,7 @@ def _with_tail(fit: Callable[[Any], Fit], model: Any, ages: int) -> tuple[Fit, A
     return dataclasses.replace(found, model=with_fields(exact, max_dwell=model.max_dwell)), exact
 
 
-def checking_ages(fit: Fitting) -> Fitting:
+def checking_ages[Fitting: Callable[..., Fit]](fit: Fitting) -> Fitting:
     """`fit`, which starts again with more ages whenever its result would be refused."""
 
     @functools.wraps(fit)
@@ -96,7 +94,7 @@ def _marked(fits: Fit, refused: Bool[np.ndarray, " series"]) -> Fit:
     return dataclasses.replace(fits, status=status, _reached=reached, _ends=ends)
 
 
-def checking_ages_of_each(fit_each: Fitting) -> Fitting:
+def checking_ages_of_each[Fitting: Callable[..., Fit]](fit_each: Fitting) -> Fitting:
     """`checking_ages` for `fit_each`, in which a series that stays refused gets a status."""
 
     @functools.wraps(fit_each)

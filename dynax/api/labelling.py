@@ -40,7 +40,9 @@ def labelled_forecast(
         with naming_series(number):
             each.append(labels_ahead(own, model, data.data(number).inputs, steps))
     return _labelled(
-        result, lambda x: list(map(on_sensors, x, each)), lambda x: list(map(on_states, x, each))
+        result,
+        lambda x: list(map(on_sensors, x, each, strict=False)),
+        lambda x: list(map(on_states, x, each, strict=False)),
     )
 
 

@@ -67,7 +67,9 @@ class _Target(NamedTuple):
             terms, results = jax.vmap(of_row)(group, own)
             return jnp.sum(jnp.where(group.series >= 0, terms, 0)), results
 
-        terms, results = zip(*map(of_group, self.data, own or [None] * len(self.data)), strict=True)
+        terms, results = zip(
+            *map(of_group, self.data, own or [None] * len(self.data), strict=False), strict=True
+        )
         return jnp.sum(jnp.stack(terms)), results
 
     def estimate(self, model: StateSpaceModel, key: PRNGKeyArray) -> tuple[Array, PyTree]:

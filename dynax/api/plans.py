@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     @classmethod
     def of(
         cls, model: Any, data: Data | Sequences, options: Options, restarts: Any, *, each: bool
-    ) -> "Plan":
+    ) -> Plan:
         """The plan of one fit to all the data, or of a fit to `each` series."""
         if (recipe := _recipe(model, options)) is None:
             return cls(model if each else started(model, data), options)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
@@ -19,8 +19,6 @@ from dynax.inference.method import Method
 from dynax.models.base import StateSpaceModel
 from dynax.models.discrete.base import DiscreteModel
 from dynax.numerics.double import is_tracing
-
-Found = TypeVar("Found")
 
 
 def run_once(
@@ -60,7 +58,7 @@ def truncations(model: Any, data: Data | Sequences, ahead: int = 0) -> Iterator[
     return model.truncations(steps + ahead)
 
 
-def with_enough_states(
+def with_enough_states[Found](
     attempt: Callable[[Any], Found], model: Any, data: Data | Sequences, ahead: int = 0
 ) -> Found:
     """`attempt` on the first of the `truncations` that is not refused, or else on the model."""

@@ -62,6 +62,5 @@ def expected_durations(model: StateSpaceModel, *, inputs: Any = None) -> AnyArra
     found = precision.run(_durations, model, inputs, precision.dtype.type(0))
     if not is_traced(found) and has_nan(found):
         check_model(model, precision, inputs, 0)
-    return labelled(
-        found, index if found.ndim == 2 and found.shape[:1] == np.shape(index) else None
-    )
+    is_by_step = index is not None and found.ndim == 2 and len(found) == len(index)
+    return labelled(found, index if is_by_step else None)

@@ -4,7 +4,7 @@ import datetime
 import numbers
 import re
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.core
@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 
 from dynax.core.errors import InputError
 
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 """A NumPy or a JAX array: results come in the kind that the data came in."""
 
 _TIMES = " Dates go in the index of y, and dx.time_steps(y.index, unit) gives the gaps as numbers."

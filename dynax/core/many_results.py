@@ -87,7 +87,11 @@ class Posteriors(eqx.Module):
 
         def gather(first: Any, *groups: AnyArray) -> Any:
             each = by_series(groups, self.places)
-            return list(map(on_states, each, self.labels or ())) if is_pandas(first) else each
+            return (
+                list(map(on_states, each, self.labels or (), strict=False))
+                if is_pandas(first)
+                else each
+            )
 
         groups = [read(group) for group in self.groups]
         dated = [number for number, own in enumerate(self.labels or ()) if own is not None]

@@ -39,7 +39,7 @@ class Group(NamedTuple):
                 bad |= ~np.isfinite(leaf).reshape(len(bad), -1).all(axis=1)
         return bad
 
-    def with_rows(self, count: int) -> "Group":
+    def with_rows(self, count: int) -> Group:
         """The group padded to `count` rows. They copy the last, and so share its gaps."""
         if count == len(self.series):
             return self
@@ -54,7 +54,7 @@ class Places(eqx.Module):
     packed: bytes = eqx.field(static=True, repr=False)
 
     @classmethod
-    def of(cls, groups: list[Group]) -> "Places":
+    def of(cls, groups: list[Group]) -> Places:
         """Those of the series in `groups`."""
         table = np.empty((sum(np.count_nonzero(g.series >= 0) for g in groups), 3), np.int32)
         for number, (data, members) in enumerate(groups):

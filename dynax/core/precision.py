@@ -7,7 +7,7 @@ set for the length of the call, and NumPy arrays come back.
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.core
@@ -19,9 +19,6 @@ from jaxtyping import PyTree
 from dynax.core.arrays import AnyArray
 from dynax.numerics.double import in_float64, is_tracing
 from dynax.numerics.inline import as_short_call
-
-Output = TypeVar("Output")
-Tree = TypeVar("Tree")
 
 _NUMERIC = (np.ndarray, jax.Array, float, np.generic)
 _DOUBLE = np.dtype(np.float64)
@@ -36,7 +33,7 @@ def _is_float(leaf: Any) -> bool:
     return isinstance(leaf, _NUMERIC) and _is_floating(getattr(leaf, "dtype", float))
 
 
-def cast(tree: Tree, dtype: Any) -> Tree:
+def cast[Tree](tree: Tree, dtype: Any) -> Tree:
     """`tree` with every floating-point leaf as a JAX array of `dtype`."""
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if _is_float(x) else x, tree)
 
@@ -59,7 +56,7 @@ def _call_outermost(
     return as_short_call(functools.partial(_call, function, structure, fixed), numbers)
 
 
-def call_compiled(function: Callable[..., Output], *args: PyTree) -> Output:
+def call_compiled[Output](function: Callable[..., Output], *args: PyTree) -> Output:
     """`function(*args)` under `jit`, in which leaves other than arrays and floats are static.
 
     `equinox.filter_jit` does the same, but takes as long as a short filter to dispatch.
@@ -93,7 +90,7 @@ class Precision(NamedTuple):
     on_host: bool
 
     @classmethod
-    def of(cls, tree: PyTree) -> "Precision":
+    def of(cls, tree: PyTree) -> Precision:
         """That of the JAX leaves if there are any, else of the rest; the coarsest counts."""
         if type(tree) is np.ndarray and tree.dtype is _DOUBLE:
             return cls(tree.dtype, True)
@@ -106,11 +103,11 @@ class Precision(NamedTuple):
         """A context in which JAX can compute in this type."""
         return jax.enable_x64(True) if self.dtype == _DOUBLE else contextlib.nullcontext()
 
-    def export(self, tree: Tree) -> Tree:
+    def export[Tree](self, tree: Tree) -> Tree:
         """Results as the user gets them. Call this outside `scope`."""
         return jax.tree.map(to_host, tree) if self.on_host else tree
 
-    def run(self, function: Callable[..., Output], *args: PyTree) -> Output:
+    def run[Output](self, function: Callable[..., Output], *args: PyTree) -> Output:
         """`function(*args)`, compiled, in this precision."""
         if is_tracing() and self.dtype != jax.dtypes.canonicalize_dtype(self.dtype):
             return in_float64(lambda: call_compiled(function, *args))

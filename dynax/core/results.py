@@ -35,7 +35,7 @@ class Variances(eqx.Module):
     def _matrix_axes(self) -> set[int]:
         return {self.values.ndim - 1, self.values.ndim}
 
-    def __getitem__(self, index: Any) -> "Variances":
+    def __getitem__(self, index: Any) -> Variances:
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) >= self.values.ndim or any(part is ... for part in parts):
             raise self._missing()

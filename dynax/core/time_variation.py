@@ -1,7 +1,7 @@
 """Quantities that differ from step to step."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,8 +11,6 @@ from jaxtyping import Array, Int, PyTree
 from dynax.core.arrays import as_own_array, resized
 from dynax.core.errors import InputError
 from dynax.numerics.algebra import take
-
-Tree = TypeVar("Tree")
 
 
 class PerStep(eqx.Module):
@@ -39,7 +37,7 @@ def is_per_step(node: Any) -> bool:
     return isinstance(node, PerStep)
 
 
-def at_step(tree: Tree, step: Int[Array, ""] | int) -> Tree:
+def at_step[Tree](tree: Tree, step: Int[Array, ""] | int) -> Tree:
     """`tree` with each time-varying quantity replaced by its value at `step`."""
     return jax.tree.map(
         lambda node: take(node.values, step) if is_per_step(node) else node,
@@ -65,7 +63,7 @@ def check_length(tree: PyTree, length: int) -> None:
             )
 
 
-def with_length(tree: Tree, length: int) -> Tree:
+def with_length[Tree](tree: Tree, length: int) -> Tree:
     """`tree` with each time-varying quantity cut short, or padded with its last entry."""
     return jax.tree.map(
         lambda node: PerStep(resized(node.values, length)) if is_per_step(node) else node,

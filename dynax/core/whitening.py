@@ -27,7 +27,7 @@ class Whitener(NamedTuple):
     """The log-density of no noise."""
 
     @classmethod
-    def of(cls, cov: Array, present: Bool[Array, " m"]) -> "Whitener":
+    def of(cls, cov: Array, present: Bool[Array, " m"]) -> Whitener:
         """That of a covariance or of its diagonal; NaN if it is singular."""
         if cov.ndim == 1:
             sd = jnp.sqrt(jnp.where(present, cov, 1))
@@ -39,7 +39,7 @@ class Whitener(NamedTuple):
         return cls(root, -jnp.sum(present * (jnp.log(sd) + math.log(2 * math.pi) / 2)))
 
     @classmethod
-    def guarded(cls, cov: Array, present: Bool[Array, " m"]) -> tuple["Whitener", Bool[Array, ""]]:
+    def guarded(cls, cov: Array, present: Bool[Array, " m"]) -> tuple[Whitener, Bool[Array, ""]]:
         """That of a matrix, finite even if it is not definite, and whether it is."""
         unmix, variances = decorrelate((cov + cov.T) / 2, present)
         usable = variances > 0
@@ -53,7 +53,10 @@ class Whitener(NamedTuple):
         if self.root.ndim == 1 or len(residual) > _UNROLLED:
             return self.log_peak - 0.5 * jnp.sum(jnp.square(self.whiten(residual)))
         terms = [*residual]
-        white = (sum(map(jnp.multiply, row, terms[: i + 1])) for i, row in enumerate(self.root))
+        white = (
+            sum(map(jnp.multiply, row, terms[: i + 1], strict=False))
+            for i, row in enumerate(self.root)
+        )
         return self.log_peak - 0.5 * sum(entry * entry for entry in white)
 
     def whiten(self, x: Float[Array, "... m"]) -> Float[Array, "... m"]:

@@ -59,4 +59,4 @@ def pseudo_residuals(
     if not isinstance(data, Sequences):
         return on_sensors(found, Labels.of(y, inputs))
     labels = data.labels or [None] * len(data)
-    return list(map(on_sensors, by_series(found, data.places), labels))
+    return list(map(on_sensors, by_series(found, data.places), labels, strict=False))

@@ -33,7 +33,7 @@ class Correlogram(NamedTuple):
     @classmethod
     def of(
         cls, z: Float[np.ndarray, "T m"], lags: int, series: Int[np.ndarray, " T"] | None = None
-    ) -> "Correlogram":
+    ) -> Correlogram:
         """Rows pair up only within one of the `series`, if these are numbered."""
         columns = np.ascontiguousarray(z.T, np.float64)
         seen = ~np.isnan(columns)

@@ -34,12 +34,12 @@ class Evidence(NamedTuple):
     sound_steps: Int[Array, ""] | int
 
     @classmethod
-    def of_terms(cls, terms: Float[Array, " T"], end: Int[Array, ""]) -> "Evidence":
+    def of_terms(cls, terms: Float[Array, " T"], end: Int[Array, ""]) -> Evidence:
         """The sum of the steps' log-densities, or the first that is not finite."""
         sound_steps = jnp.min(jnp.where(lax.is_finite(terms), end, indices(len(terms))))
         return cls(jnp.where(sound_steps < end, take(terms, sound_steps), terms.sum()), sound_steps)
 
-    def tangent(self, score: PyTree, slopes: PyTree) -> "Evidence":
+    def tangent(self, score: PyTree, slopes: PyTree) -> Evidence:
         """What a `custom_jvp` rule returns: the `score` times the `slopes` of the same leaves."""
         terms = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.sum(a * b), score, slopes))
         still = zero_from_primal(self.sound_steps, symbolic_zeros=True)
@@ -57,12 +57,12 @@ class Tally(NamedTuple):
     sound_steps: Int[Array, ""]
 
     @classmethod
-    def start(cls, dtype: Any) -> "Tally":
+    def start(cls, dtype: Any) -> Tally:
         """The tally of no steps."""
         zero = jnp.zeros((), dtype)
         return cls(RunningSum.zeros_like(zero), zero, jnp.int32(0))
 
-    def add(self, term: Float[Array, ""]) -> "Tally":
+    def add(self, term: Float[Array, ""]) -> Tally:
         """The tally after one more step."""
         failure = lax.select(lax.is_finite(self.failure), term, self.failure)
         return Tally(self.running.add(term), failure, self.sound_steps + lax.is_finite(failure))

@@ -41,7 +41,7 @@ class Method(eqx.Module):
         """What errors call it. A plain `name` would stand in the way of a subclass's field."""
         return type(self).__name__
 
-    def forms_to_try(self) -> tuple["Method", ...]:
+    def forms_to_try(self) -> tuple[Method, ...]:
         """Methods of which the first to find a finite log-likelihood gives this one's answer.
 
         A verb that is not being traced runs them in turn, and so compiles only what it needs.

@@ -33,11 +33,11 @@ class Position(NamedTuple):
     memo: Any
     """What the stepper keeps in order to `coast`, or None if it never does."""
 
-    def next(self, log_density: Array, state: Any, settled: Array, memo: Any) -> "Position":
+    def next(self, log_density: Array, state: Any, settled: Array, memo: Any) -> Position:
         """The position at the next step."""
         return Position(log_density, settled, state.mean, self.t + 1, state, memo)
 
-    def vouched(self, y: Array, u: PyTree | None) -> "Position":
+    def vouched(self, y: Array, u: PyTree | None) -> Position:
         """With a NaN log-density if the step met or made a number that it should not keep."""
         values = jax.tree.leaves((self.mean, jnp.where(jnp.isnan(y), 0, y), u))
         sound = jnp.all(jnp.concatenate([jnp.isfinite(leaf).ravel() for leaf in values]))

@@ -39,12 +39,12 @@ class Chart(NamedTuple):
     log_unit: Vectors
 
     @classmethod
-    def around(cls, points: Points, layout: Layout) -> "Chart":
+    def around(cls, points: Points, layout: Layout) -> Chart:
         """The chart whose units are the variances that would change the loss by about 1."""
         log_unit = points.x - np.log(np.maximum(np.abs(points.gradient), _TINY))
         return cls(layout.kinds == Kind.LOG, layout.kinds == Kind.LOGIT, layout.signed_by, log_unit)
 
-    def of(self, rows: Rows) -> "Chart":
+    def of(self, rows: Rows) -> Chart:
         """The chart of some of the rows."""
         return self._replace(log_unit=self.log_unit[rows])
 

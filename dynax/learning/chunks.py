@@ -48,11 +48,11 @@ class Chunks(NamedTuple):
     mesh: Mesh | None = None
 
     @classmethod
-    def for_rows(cls, count: int, mesh: Mesh | None = None) -> "Chunks":
+    def for_rows(cls, count: int, mesh: Mesh | None = None) -> Chunks:
         """Chunks that suit `count` rows."""
         return cls(rows_per_call(count, mesh), mesh)
 
-    def narrowed(self, count: int) -> "Chunks":
+    def narrowed(self, count: int) -> Chunks:
         """These chunks, or single rows if `count` of those cost less than one wide call."""
         return Chunks(1) if self.mesh is None and count <= rows_worth_singly() else self
 

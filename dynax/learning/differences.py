@@ -38,7 +38,7 @@ class Offsets(NamedTuple):
     """How much of the way to its upper bound each number has gone."""
 
     @classmethod
-    def around(cls, x: Vectors, kinds: Int[np.ndarray, " q"]) -> "Offsets":
+    def around(cls, x: Vectors, kinds: Int[np.ndarray, " q"]) -> Offsets:
         """The coordinates that are 0 at the raw numbers `x`."""
         is_logit = kinds == Kind.LOGIT
         return cls(x, is_logit | (kinds == Kind.LOG), np.where(is_logit, sigmoid(x), 0))

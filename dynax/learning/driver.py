@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     histories: Float[np.ndarray, " entries"]
     """The history of each series, end to end."""
 
-    def in_order(self, order: Int[np.ndarray, " series"]) -> "Outcome":
+    def in_order(self, order: Int[np.ndarray, " series"]) -> Outcome:
         """The outcome with its series rearranged."""
         histories = np.split(self.histories, np.cumsum(self.iterations + 1)[:-1])
         rearranged = take(self._replace(histories=None), order)

@@ -122,7 +122,7 @@ class Layout(NamedTuple):
     has_priors: bool
 
     @classmethod
-    def of(cls, model: PyTree) -> "Layout":
+    def of(cls, model: PyTree) -> Layout:
         """The layout of a model, which must have something to learn."""
         leaves, structure = jax.tree.flatten(model)
         slots = _slots(structure)

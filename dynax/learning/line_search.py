@@ -40,7 +40,7 @@ class LineSearch(NamedTuple):
     trials: Int[np.ndarray, " k"]
 
     @classmethod
-    def start(cls, slope: Numbers, reach: Numbers) -> "LineSearch":
+    def start(cls, slope: Numbers, reach: Numbers) -> LineSearch:
         """Searches that try a step of 1 first, or `reach` if the slope holds only that far."""
         zero = np.zeros(len(slope))
         step, limit = np.minimum(reach, 1), 1.5 * _STRETCH * reach
@@ -55,7 +55,7 @@ class LineSearch(NamedTuple):
 
     def after(
         self, gain: Numbers, end_slope: Numbers, noise: Numbers
-    ) -> tuple["LineSearch", Verdict]:
+    ) -> tuple[LineSearch, Verdict]:
         """The searches after a trial of `step`, which lowered the loss by `gain`."""
         sufficient = gain > np.maximum(-1e-4 * self.slope * self.step, noise)
         within_noise = (gain >= -noise) & (end_slope < -0.8 * self.slope)

@@ -30,7 +30,7 @@ class Memory(NamedTuple):
     inverse: Float[np.ndarray, "k size size"]
 
     @classmethod
-    def empty(cls, rows: int, count: int) -> "Memory":
+    def empty(cls, rows: int, count: int) -> Memory:
         """That of searches for `count` numbers which have yet to take a step."""
         size = memory_size(count)
         return cls(*(np.zeros((rows, size, last)) for last in (count, count, 1, size)))

@@ -43,7 +43,7 @@ class Problem(NamedTuple):
     draw: Any = None
     """Which of many independent estimates to make, if the method's draws are to vary."""
 
-    def on_device(self) -> "Problem":
+    def on_device(self) -> Problem:
         """The problem with its arrays sent once, but for those that each call replaces."""
 
         def is_wrapper(node: PyTree) -> bool:
@@ -88,11 +88,11 @@ class Objective(NamedTuple):
     drawn_starts: Float[np.ndarray, "series starts p"] | None = None
     """Every start of each series, if the model draws them. NaN leaves a number to the search."""
 
-    def on(self, sample: Sample) -> "Objective":
+    def on(self, sample: Sample) -> Objective:
         """The estimate of this objective from one of its minibatches."""
         return self._replace(problem=self.problem._replace(data=sample), minibatches=None)
 
-    def redrawn(self, number: int) -> "Objective":
+    def redrawn(self, number: int) -> Objective:
         """The objective with draws that are independent of those for any other `number`."""
         return self._replace(problem=self.problem._replace(draw=np.uint32(number)))
 

@@ -1,13 +1,11 @@
 """Keeping a model and its data for later, out of reach of the user's changes to them."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
-
-Tree = TypeVar("Tree")
 
 
 def _copy(leaf: Any) -> Any:
@@ -19,6 +17,6 @@ def _copy(leaf: Any) -> Any:
     return np.array(leaf) if isinstance(leaf, jax.Array | np.ndarray) else leaf
 
 
-def own_copy(tree: Tree) -> Tree:
+def own_copy[Tree](tree: Tree) -> Tree:
     """`tree` with copies of its arrays: on the host, unless they are spread over a mesh."""
     return jax.tree.map(_copy, tree)

@@ -31,9 +31,7 @@ class Probes(NamedTuple):
     best_gain: Numbers
 
     @classmethod
-    def start(
-        cls, slope: Numbers, slope_noise: Numbers, noise: Numbers, length: Numbers
-    ) -> "Probes":
+    def start(cls, slope: Numbers, slope_noise: Numbers, noise: Numbers, length: Numbers) -> Probes:
         """Probes that try `length` first."""
         zero, inf = np.zeros_like(length), np.full_like(length, np.inf)
         fields = slope, slope_noise, noise + zero, length, zero, inf, zero != 0, inf, zero
@@ -45,7 +43,7 @@ class Probes(NamedTuple):
         between = (guess > self.too_short * 1.5) & (guess < self.too_long / 1.5)
         return np.where(between, guess, np.sqrt(self.too_short * self.too_long))
 
-    def after(self, gain: Numbers, end_slope: Numbers) -> tuple["Probes", Flags]:
+    def after(self, gain: Numbers, end_slope: Numbers) -> tuple[Probes, Flags]:
         """The probes after a try that lowered the loss by `gain`, and which need another."""
         linear, bend = -self.slope * self.length, (end_slope - self.slope) * self.length
         felt = np.maximum(np.abs(bend), 2 * (np.abs(gain - linear) - self.noise))

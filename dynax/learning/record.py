@@ -30,7 +30,7 @@ class Record:
         objective: Objective,
         starts: Points,
         max_iterations: int,
-        watch: Callable[["Record"], None],
+        watch: Callable[[Record], None],
     ) -> None:
         rows = np.arange(len(starts.x))
         self.points = starts

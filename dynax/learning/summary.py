@@ -58,7 +58,7 @@ class Summary(str):
     __slots__ = ()
 
     @classmethod
-    def of(cls, title: str, tables: list[Table], notes: Iterator[str]) -> "Summary":
+    def of(cls, title: str, tables: list[Table], notes: Iterator[str]) -> Summary:
         """The title, the tables that have more than a heading, and the notes as paragraphs."""
         blocks = [_table_lines(rows) for rows in tables if len(rows) > 1]
         blocks += [textwrap.wrap(note, 88) for note in notes]
@@ -72,12 +72,14 @@ def _table_lines(rows: Table) -> list[str]:
     """The rows, with their columns aligned."""
     widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
     return [
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        "   ".join(
+            [row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=False)]
+        ).rstrip()
         for row in rows
     ]
 
 
-def _rows(fit: "Fit", cells: Callable[[Entry], list[str]]) -> Iterator[list[str]]:
+def _rows(fit: Fit, cells: Callable[[Entry], list[str]]) -> Iterator[list[str]]:
     """A row for each entry, or just one for a large array."""
     arrays, wrappers = named_arrays(fit.model), named_parameters(fit.model)
     for name, array in distinct_entries(fit.model).items():
@@ -88,14 +90,14 @@ def _rows(fit: "Fit", cells: Callable[[Entry], list[str]]) -> Iterator[list[str]
             yield from ([entry.label, *cells(entry)] for entry in array)
 
 
-def _scores(fit: "Fit") -> dict[str, Any]:
+def _scores(fit: Fit) -> dict[str, Any]:
     """How well the model fits, under the names that the numbers deserve."""
     if fit.is_bound:
         return {"Lower bound": fit.lower_bound}
     return {"Log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
 
 
-def _one_fit(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
+def _one_fit(fit: Fit, values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
     reached, *criteria = ([name, f"{score:.4f}"] for name, score in _scores(fit).items())
     facts = [
         ["Status", fit.status],
@@ -120,7 +122,7 @@ def _one_fit(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Tab
     return facts, [["Parameter", "Estimate", *titles], *_rows(fit, cells)]
 
 
-def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
+def _many_fits(fit: Fit, values: np.ndarray, errors: Errors | None) -> tuple[Table, Table]:
     statuses = zip(*np.unique(fit.status, return_counts=True), strict=True)
     facts = [["Series", str(len(fit.status))], *([s.capitalize(), str(n)] for s, n in statuses)]
     if not fit.converged.any():
@@ -147,7 +149,7 @@ def _many_fits(fit: "Fit", values: np.ndarray, errors: Errors | None) -> tuple[T
     ]
 
 
-def _notes(fit: "Fit", errors: Errors | None) -> Iterator[str]:
+def _notes(fit: Fit, errors: Errors | None) -> Iterator[str]:
     if getattr(fit.inference, "trains_network", False) and fit.status == Status.LIMIT_REACHED:
         yield _TRAINING_ADVICE
     elif not np.ndim(fit.status) and fit.status in _ADVICE:
@@ -178,7 +180,7 @@ def title_of(model: Any) -> str:
     return getattr(getattr(model, "build", None), "__name__", type(model).__name__)
 
 
-def summarise(fit: "Fit", values: np.ndarray, errors: Errors | None) -> Summary:
+def summarise(fit: Fit, values: np.ndarray, errors: Errors | None) -> Summary:
     """How the search ended, and the estimates; of a batch, their range."""
     facts, estimates = (_many_fits if np.ndim(fit.status) else _one_fit)(fit, values, errors)
     return Summary.of(f"Fit of {title_of(fit.model)}", [facts, estimates], _notes(fit, errors))

@@ -48,7 +48,7 @@ def stated_moments(distribution: Any, source: str, dtype: Any) -> MeanAndNoise:
         noise = jnp.asarray(
             distribution.covariance_matrix if full else distribution.variance, dtype
         )
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         raise InputError(
             f"{source} returned a {type(distribution).__name__}, but this method needs a "
             "distribution with a mean, and a covariance_matrix or else independent entries "
@@ -65,7 +65,7 @@ def _with_own_variances(distribution: Any, matrix: Float[Array, "m m"]) -> Float
     """NumPyro's `MultivariateStudentT` gives its scale matrix the name of the covariance."""
     try:
         variances = jnp.asarray(distribution.variance, matrix.dtype).ravel()
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         return matrix
     return _with_variances(matrix, variances)
 

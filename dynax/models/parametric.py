@@ -42,11 +42,11 @@ class Parametric(StateSpaceModel, paramax.AbstractUnwrappable[StateSpaceModel]):
         """Whether some starts are yet to be guessed from the data. A user's own never are."""
         return False
 
-    def guessed(self, data: Data | list[Data]) -> "Parametric":
+    def guessed(self, data: Data | list[Data]) -> Parametric:
         """The model with those guesses made from a concrete series. A list gives stacks."""
         return self
 
-    def started_from(self, y: Any, inputs: Any = None) -> "Parametric":
+    def started_from(self, y: Any, inputs: Any = None) -> Parametric:
         """The model from which a fit to this series starts."""
         return self.guessed(as_rows(y, named_inputs(self, inputs))) if self.has_guesses else self
 

@@ -45,7 +45,7 @@ class NeuralNormal(eqx.Module):
     @classmethod
     def linear(
         cls, random: np.random.Generator, slopes: np.ndarray, noise: float, width: int
-    ) -> "NeuralNormal":
+    ) -> NeuralNormal:
         """The network that starts as `x @ slopes`, plus noise of one standard deviation."""
         inputs, outputs = slopes.shape
         hidden = Dense(Dense.drawn(random, inputs, width).weight, random.standard_normal(width))

@@ -71,7 +71,7 @@ def product(a: Float[Array, "n k"], b: Float[Array, "k m"]) -> Float[Array, "n m
         return dot(a, b)
 
     def next_row(flat: Array, weights: Array) -> tuple[Array, Array]:
-        terms = map(lax.mul, jnp.unstack(weights), jnp.split(flat, len(b)))
+        terms = map(lax.mul, jnp.unstack(weights), jnp.split(flat, len(b)), strict=False)
         return flat, functools.reduce(lax.add, terms)
 
     return lax.scan(next_row, lax.optimization_barrier(b.ravel()), a)[1]

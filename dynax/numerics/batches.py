@@ -79,7 +79,7 @@ class Members(NamedTuple):
     width: int | None
 
     @classmethod
-    def of(cls, recursion: Recursion) -> "Members":
+    def of(cls, recursion: Recursion) -> Members:
         """Those for which `recursion` stands."""
         if isinstance(recursion, _InLanes):
             return cls(recursion.members, recursion.width)

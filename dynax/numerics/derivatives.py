@@ -1,7 +1,7 @@
 """Giving a tuned function the derivatives of a plain one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,15 +10,13 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, PyTree
 
-Output = TypeVar("Output")
-
 
 def is_perturbed(tangent: Any) -> bool:
     """Whether a tangent given to a `custom_jvp` rule can be other than zero."""
     return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
 
 
-def perturbed_jvp(
+def perturbed_jvp[Output](
     function: Callable[..., Output], primals: Sequence[PyTree], tangents: Sequence[PyTree]
 ) -> tuple[Output, Output]:
     """`jax.jvp`, holding still the leaves whose tangents are symbolic zeros."""
@@ -34,7 +32,7 @@ def perturbed_jvp(
     return jax.jvp(of_moving, [leaves[i] for i in moving], [slopes[i] for i in moving])
 
 
-def with_derivatives_of(
+def with_derivatives_of[Output](
     plain: Callable[..., Output], tuned: Callable[..., Output]
 ) -> Callable[..., Output]:
     """A function with the values of `tuned` and, to any order, `plain`'s derivatives.

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from dynax.numerics.derivatives import perturbed_jvp
 from dynax.numerics.fusion import call_as_kernel
 from dynax.numerics.lanes import batch_first, batch_last, lanewise
 
-Output = TypeVar("Output")
-
 BatchRule = Callable[..., PyTree]
 """`rule(function, size, batched, *args)` is `vmap(function)(*args)`.
 
@@ -23,7 +21,7 @@ BatchRule = Callable[..., PyTree]
 """
 
 
-def one_at_a_time(
+def one_at_a_time[Output](
     function: Callable[..., Output], size: int, batched: PyTree, *args: PyTree
 ) -> Output:
     """The `BatchRule` that loops over the members."""
@@ -36,14 +34,14 @@ def one_at_a_time(
     return lax.map(member, jax.tree.map(lambda varies, x: x if varies else None, batched, args))
 
 
-def side_by_side(
+def side_by_side[Output](
     function: Callable[..., Output], size: int, batched: PyTree, *args: PyTree
 ) -> Output:
     """The `BatchRule` of `jax.vmap`."""
     return jax.vmap(function, jax.tree.map(lambda varies: 0 if varies else None, batched))(*args)
 
 
-def _with_batches(
+def _with_batches[Output](
     single: Callable[..., Output], many: Callable[..., Output]
 ) -> Callable[..., Output]:
     """`single`, which `vmap` turns into one call of `many`, however deeply it is nested."""
@@ -79,11 +77,11 @@ def _with_batches(
     return function
 
 
-def _all_batched(output: Output) -> tuple[Output, PyTree]:
+def _all_batched[Output](output: Output) -> tuple[Output, PyTree]:
     return output, jax.tree.map(lambda _: True, output)
 
 
-def by_platform(
+def by_platform[Output](
     plain: Callable[..., Output],
     on_cpu: Callable[..., Output],
     plain_batch: BatchRule = side_by_side,
@@ -117,12 +115,12 @@ def by_platform(
     return function
 
 
-def fused(function: Callable[..., Output]) -> Callable[..., Output]:
+def fused[Output](function: Callable[..., Output]) -> Callable[..., Output]:
     """`function`, compiled to one kernel where it runs on the CPU and qualifies."""
     return by_platform(function, lambda *args: call_as_kernel(function, args))
 
 
-def in_lanes_if_batched(function: Callable[..., Output]) -> Callable[..., Output]:
+def in_lanes_if_batched[Output](function: Callable[..., Output]) -> Callable[..., Output]:
     """A function of small matrices, for which `vmap` puts the batch last."""
 
     def rule(_: Any, size: int, batched: PyTree, *args: PyTree) -> Output:

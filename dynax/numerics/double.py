@@ -6,7 +6,7 @@ primitive hides the float64 code, and enters the scope again for each transforma
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.core
@@ -17,7 +17,6 @@ from jaxtyping import Array
 
 from dynax import _widened
 
-Output = TypeVar("Output")
 Flat = Callable[..., Sequence[Array]]
 
 with jax.core.eval_context():  # This module may first be loaded inside a trace.
@@ -119,7 +118,7 @@ ad.primitive_jvps[_double] = _jvp
 ad.primitive_transposes[_double] = _transpose
 
 
-def in_float64(compute: Callable[[], Output], widened: bool = False) -> Output:
+def in_float64[Output](compute: Callable[[], Output], widened: bool = False) -> Output:
     """`compute()`, run with the x64 flag on, and its results rounded to 32 bits if it was off.
 
     `widened` says that its numbers were given in float32, whose `epsilon` then holds for them.

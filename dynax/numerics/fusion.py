@@ -10,7 +10,7 @@ autodiff, which would change those operations.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import lax
@@ -20,8 +20,6 @@ from jaxtyping import PyTree
 
 from dynax.numerics.algebra import LIBRARY_REDUCTION
 from dynax.numerics.programs import operations
-
-Output = TypeVar("Output")
 
 ELEMENTWISE = """
     abs acos add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type cos cosh div
@@ -59,7 +57,7 @@ def is_fusable(jitted: Any, *args: PyTree) -> bool:
     return qualifies(jitted.trace(*args).jaxpr)
 
 
-def call_as_kernel(
+def call_as_kernel[Output](
     function: Callable[..., Output], fixed: tuple[PyTree, ...], *state: PyTree
 ) -> Output:
     """`function(*fixed, *state)`, as one kernel if it qualifies; `state` is updated in place.

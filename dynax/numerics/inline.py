@@ -7,7 +7,7 @@ only, and changes no setting.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.core
@@ -18,8 +18,6 @@ from jaxtyping import Array, PyTree
 
 from dynax.numerics.fusion import call_as_kernel
 from dynax.numerics.programs import operations
-
-Output = TypeVar("Output")
 
 _MOST_ENTRIES = 2**13
 """Work on an array with more entries is worth a thread."""
@@ -42,7 +40,7 @@ def _is_small(array: Any) -> bool:
     return isinstance(getattr(array, "dtype", None), np.dtype) and 0 < array.size <= _MOST_ENTRIES
 
 
-def as_short_call(function: Callable[[PyTree], Output], arguments: PyTree) -> Output:
+def as_short_call[Output](function: Callable[[PyTree], Output], arguments: PyTree) -> Output:
     """`function(arguments)`, for the outermost `jit` alone."""
     if jax.default_backend() != "cpu" or jax.device_count() > 1:
         return function(arguments)

@@ -61,12 +61,12 @@ class Noise(NamedTuple):
     counter: UInt32[Array, ""]
 
     @classmethod
-    def of(cls, key: PRNGKeyArray, step: Int[Array, ""] | int) -> "Noise":
+    def of(cls, key: PRNGKeyArray, step: Int[Array, ""] | int) -> Noise:
         """Those of `step`, which are independent of any other step's or key's."""
         counter = jnp.asarray(step).astype(np.uint32) * np.uint32(_STREAMS)
         return cls(jax.random.bits(key, (2,), np.uint32), counter)
 
-    def stream(self, number: int) -> "Noise":
+    def stream(self, number: int) -> Noise:
         """Another 15 independent sources, numbered from 1."""
         return Noise(self.seed, self.counter + np.uint32(number))
 

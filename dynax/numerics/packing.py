@@ -43,7 +43,7 @@ class Packing(NamedTuple):
     dtype: np.dtype
 
     @classmethod
-    def of(cls, tree: PyTree, dtype: np.dtype) -> "Packing":
+    def of(cls, tree: PyTree, dtype: np.dtype) -> Packing:
         """That of `tree`, into an array of the floating-point `dtype`, in the leaves' order."""
         leaves, structure = jax.tree.flatten(tree)
         slots, end = [], 0

@@ -96,7 +96,7 @@ class Program(eqx.Module):
     outputs: Any = eqx.field(static=True)
 
     @classmethod
-    def of(cls, function: Callable[..., PyTree], *args: PyTree) -> "Program":
+    def of(cls, function: Callable[..., PyTree], *args: PyTree) -> Program:
         """`function`, for arguments shaped like `args`."""
         with jax.default_matmul_precision("highest"):
             traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
@@ -115,7 +115,7 @@ class Program(eqx.Module):
         read = (dce_jaxpr(self.jaxpr, [i == j for j in range(count)])[1] for i in range(count))
         return self.outputs.unflatten([any(used[len(self.constants) :]) for used in read])
 
-    def hoisted(self) -> "Program":
+    def hoisted(self) -> Program:
         """The program with all that does not depend on its arguments computed now."""
         jaxpr, count = self.jaxpr, len(self.constants)
         varying, given = set(jaxpr.invars[count:]), set(jaxpr.invars[:count])

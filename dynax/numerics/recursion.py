@@ -73,7 +73,7 @@ class Span(NamedTuple):
     outputs: PyTree
 
     @classmethod
-    def or_whole(cls, span: "Span | None", output: PyTree, steps: Steps) -> tuple["Span", Steps]:
+    def or_whole(cls, span: Span | None, output: PyTree, steps: Steps) -> tuple[Span, Steps]:
         """`span` or else all the steps, and steps whose plans are not reused past its end."""
         length = len(steps.repeats)
         if span is None:
@@ -123,13 +123,13 @@ class Watch(NamedTuple):
     quiet_steps: Step
 
     @classmethod
-    def start(cls, recursion: Recursion, slow: Any) -> "Watch":
+    def start(cls, recursion: Recursion, slow: Any) -> Watch:
         """A watch that has seen nothing."""
         return cls(recursion.gauge(slow)[0], jnp.int32(0), jnp.int32(0))
 
     def after(
         self, recursion: Recursion, slow: Any, same_step: Bool[Array, ""]
-    ) -> tuple["Watch", Bool[Array, ""]]:
+    ) -> tuple[Watch, Bool[Array, ""]]:
         """The watch after one more plan, and whether that plan may be reused."""
         values = recursion.gauge(slow)[0]
         tolerance = (16 + 2 * values.shape[1]) * epsilon(values)
@@ -157,6 +157,6 @@ class Position(NamedTuple):
     watch: Watch
 
     @classmethod
-    def start(cls, recursion: Recursion, carry: Carry, t: Step) -> "Position":
+    def start(cls, recursion: Recursion, carry: Carry, t: Step) -> Position:
         """A pass that has taken no step."""
         return cls(t, carry, Watch.start(recursion, carry.slow))

@@ -46,7 +46,7 @@ class Stretches(NamedTuple):
     steps: int
 
     @classmethod
-    def of(cls, length: int, size: int) -> "Stretches":
+    def of(cls, length: int, size: int) -> Stretches:
         """The layout for steps on vectors of `size`. The shortest of these want more stretches."""
         width = 2 * WIDTH if size <= 4 and length >= 8 * SHORTEST else WIDTH
         steps = WINDOW * math.ceil(length / (width * WINDOW * _MOST_LEGS))

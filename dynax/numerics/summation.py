@@ -19,7 +19,7 @@ class RunningSum(NamedTuple):
         zeros = jax.tree.map(jnp.zeros_like, term)
         return cls(zeros, zeros)
 
-    def add(self, term: PyTree[Array]) -> "RunningSum":
+    def add(self, term: PyTree[Array]) -> RunningSum:
         """The sum with one more term."""
         owed = jax.tree.map(lambda new, lost: new + lost, term, self.lost)
         value = jax.tree.map(lambda old, new: old + new, self.value, owed)

@@ -94,7 +94,7 @@ def states(
     names = arguments.as_names(names, [own[place] for place in places])
     dots = _observed(observed, len(places), "states shown")
     times = arguments.times_of(_stamped(result.mean, observed), times)
-    panels = list(map(_Panel, names, [bands[place] for place in places], dots))
+    panels = list(map(_Panel, names, [bands[place] for place in places], dots, strict=False))
     return _draw(panels, times, times, "Mean", level, ax)
 
 
@@ -169,6 +169,6 @@ def components(
         bands = _bands(arguments.check_moments(parts[name], f"parts[{name!r}]"), level)
         own = arguments.column_names(parts[name].mean) or range(len(bands))
         names = [f"{name}[{column}]" for column in own] if len(bands) > 1 else [name]
-        panels += map(_Panel, names, bands)
+        panels += map(_Panel, names, bands, strict=False)
     times = arguments.times_of(_stamped(parts[chosen[0]].mean, observed), times)
     return _draw(panels, times, times, "Mean", level, ax)

@@ -32,7 +32,9 @@ _CONTAINERS = {
 def _shape(value: Any) -> tuple[int, ...] | None:
     if is_wrapper(value):
         return value.shape
-    return np.shape(value) if is_array(value) or isinstance(value, numbers.Number) else None
+    if isinstance(value, numbers.Number):
+        return ()
+    return np.shape(value) if is_array(value) else None
 
 
 def _in_words(value: Any) -> str:

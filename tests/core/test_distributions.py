@@ -191,7 +191,9 @@ def test_mixtures_and_products_are_marginalised():
     for y in np.array([[1, 0.5, 2], [np.nan, np.nan, 2], [1, np.nan, np.nan], [np.nan] * 3]):
         seen, expected = ~np.isnan(y[1:]), np.nan_to_num(stats.gamma(2).logpdf(y[0]))
         if seen.any():
-            each = map(stats.multivariate_normal, loc[:, seen], cov[:, seen][:, :, seen])
+            each = map(
+                stats.multivariate_normal, loc[:, seen], cov[:, seen][:, :, seen], strict=False
+            )
             expected += np.log(np.dot([0.3, 0.7], [one.pdf(y[1:][seen]) for one in each]))
         value, slopes = density(both, y)
         np.testing.assert_allclose(value, expected, rtol=1e-12)

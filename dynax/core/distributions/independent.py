@@ -80,7 +80,7 @@ class Independent(Distribution):
 
     def marginal_log_prob(self, y: Float[Array, " m"]) -> Float[Array, ""]:
         """The log-density of the entries of `y` that are not NaN."""
-        first, *rest = map(masked_log_prob, self.parts, self.split(y))
+        first, *rest = map(masked_log_prob, self.parts, self.split(y), strict=False)
         return sum(rest, first)
 
     def log_prob(self, value: Any) -> Float[Array, "..."]:

@@ -64,7 +64,7 @@ class SplineDensity(Distribution):
     domains: ClassVar[dict[str, Domain]] = {"weights": SIMPLEX, "lower": REAL, "upper": REAL}
 
     @classmethod
-    def from_data(cls, y: Any, *, states: int, pieces: int = 20) -> "SplineDensity":
+    def from_data(cls, y: Any, *, states: int, pieces: int = 20) -> SplineDensity:
         """Learnable densities over the range of `y`, each state's leaning to its own quantiles.
 
         `y` is (T,), or (T, m) for a density of each sensor. More `pieces` follow finer detail.

@@ -36,7 +36,7 @@ class Tails(NamedTuple):
     density: Float[Array, "*c m"]
     """Or probability, for a count."""
 
-    def mixed(self, log_weights: Float[Array, " c"], y: Float[Array, " m"]) -> "Tails":
+    def mixed(self, log_weights: Float[Array, " c"], y: Float[Array, " m"]) -> Tails:
         """Those of a mixture of the rows, whose weights each entry of `y` updates for the next."""
         seen = jnp.where(jnp.isnan(y)[None], 0, self.density)
         logs = jnp.cumsum(jnp.concatenate([log_weights[:, None], seen[:, :-1]], axis=1), axis=1)
@@ -141,7 +141,7 @@ def tails(distribution: Any, y: Float[Array, " m"]) -> Tails:
         each = distribution.each(lambda component: tails(component, y))
         return each.mixed(safe_log(distribution.parts()[0]), y)
     if isinstance(distribution, Independent):
-        parts = map(tails, distribution.parts, distribution.split(y))
+        parts = map(tails, distribution.parts, distribution.split(y), strict=False)
         return Tails(*map(jnp.concatenate, zip(*parts, strict=True)))
     if isinstance(distribution, Normal):
         distribution = MultivariateNormal(distribution.mean.ravel(), distribution.variance.ravel())

@@ -43,14 +43,14 @@ class History(NamedTuple):
             check_column_order([self.columns.get(name), columns], name)
         return self.columns | given
 
-    def after_row(self, y: Any, u: Any) -> "History":
+    def after_row(self, y: Any, u: Any) -> History:
         """The history after one step, whose stamp is unknown."""
         if self.stamps is None and not (is_pandas(y) or is_pandas(u)):
             return self
         y, u = (row.index if is_pandas(row) else None for row in (y, u))
         return History(self._named(y=y, inputs=u))
 
-    def after_rows(self, y: Any, inputs: Any, rows: PyTree | None, model: Any) -> "History":
+    def after_rows(self, y: Any, inputs: Any, rows: PyTree | None, model: Any) -> History:
         """The history after `y` and `inputs`, of which `rows` are the arrays."""
         columns = self._named(
             y=getattr(y, "columns", None), inputs=getattr(inputs, "columns", None)

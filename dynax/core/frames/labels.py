@@ -60,7 +60,7 @@ class Labels:
     input_index: Any = None
 
     @classmethod
-    def of(cls, y: Any, inputs: Any = None) -> "Labels | None":
+    def of(cls, y: Any, inputs: Any = None) -> Labels | None:
         """None unless `y` is from pandas. Inputs whose stamps disagree are refused."""
         indexes = [("y", y.index)] if is_pandas(y) else []
         if inputs is not None and type(inputs) is not np.ndarray:

@@ -3,7 +3,7 @@
 import abc
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,8 +18,6 @@ from dynax.core.checks import check_finite
 from dynax.core.errors import InputError
 from dynax.core.parameters.backend import constant, namespace
 from dynax.core.precision import Precision
-
-Tree = TypeVar("Tree")
 
 
 class Kind(enum.IntEnum):
@@ -40,7 +38,7 @@ class Mask(NamedTuple):
     entries: bytes
 
     @classmethod
-    def of(cls, array: Bool[np.ndarray, "..."]) -> "Mask":
+    def of(cls, array: Bool[np.ndarray, "..."]) -> Mask:
         """The mask with the entries of `array`."""
         return cls(array.shape, array.tobytes())
 
@@ -176,7 +174,7 @@ class Request(NamedTuple):
     on_device: bool
 
     @classmethod
-    def of(cls, maker: str, value: Any, fixed: Any, prior: Any) -> "Request":
+    def of(cls, maker: str, value: Any, fixed: Any, prior: Any) -> Request:
         """Check the arguments that every wrapper takes."""
         if isinstance(value, Parameter):
             raise InputError(f"The value of {maker}() is already wrapped. Pass its .value.")
@@ -193,7 +191,7 @@ class Request(NamedTuple):
             check_finite(value, f"The value of {maker}()")
         return cls(maker, value, np.broadcast_to(mask, value.shape), as_prior(prior), on_device)
 
-    def require(self, valid: AnyArray, complaint: str) -> "Request":
+    def require(self, valid: AnyArray, complaint: str) -> Request:
         """Refuse a value that is not `valid` throughout; under a trace, make it NaN."""
         if is_traced(valid):
             return self._replace(value=jnp.where(valid.all(), self.value, jnp.nan))
@@ -202,7 +200,7 @@ class Request(NamedTuple):
             raise InputError(f"The value of {self.maker}() {complaint}. It is {shown}.")
         return self
 
-    def build(self, cls: Callable[..., Tree], raw: AnyArray, **fields: Any) -> Tree:
+    def build[Tree](self, cls: Callable[..., Tree], raw: AnyArray, **fields: Any) -> Tree:
         """The parameter of class `cls`, in the kind of array that the value came in."""
         xp = namespace(raw, self.value)
         parameter = cls(
@@ -216,7 +214,7 @@ class Request(NamedTuple):
         return jax.device_put(parameter) if self.on_device and xp is np else parameter
 
 
-def unwrap(tree: Tree) -> Tree:
+def unwrap[Tree](tree: Tree) -> Tree:
     """`tree` with every wrapper replaced by its value on the natural scale."""
     precision = Precision.of(tree)
     # A model built from its parameters may call `jax.numpy` on them.

@@ -5,7 +5,7 @@ it. Every formula serves NumPy and traced code.
 """
 
 import math
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 import equinox as eqx
 import numpy as np
@@ -15,8 +15,6 @@ from dynax.core.parameters.backend import namespace
 from dynax.core.parameters.base import ArrayParameter
 from dynax.core.parameters.bounded import Interval, Positive, Simplex, sums_onward
 from dynax.core.parameters.covariance import Covariance, covariance
-
-Wrapper = TypeVar("Wrapper", bound=ArrayParameter)
 
 
 def negligible(like: AnyArray) -> float:
@@ -34,13 +32,17 @@ def takes_counts(node: Any) -> TypeGuard[ArrayParameter]:
     return is_plain(node, Simplex)
 
 
-def with_raw(parameter: Wrapper, raw: AnyArray, where: Any = True) -> Wrapper:
+def with_raw[Wrapper: ArrayParameter](
+    parameter: Wrapper, raw: AnyArray, where: Any = True
+) -> Wrapper:
     """The parameter with new stored numbers, `where` there are any."""
     xp, old = namespace(raw, parameter.raw), parameter.raw
     return eqx.tree_at(lambda p: p.raw, parameter, xp.where(where, raw, old).astype(old.dtype))
 
 
-def _from_shares(parameter: Wrapper, shares: AnyArray, farthest: Any) -> Wrapper:
+def _from_shares[Wrapper: ArrayParameter](
+    parameter: Wrapper, shares: AnyArray, farthest: Any
+) -> Wrapper:
     """A simplex in proportion to `shares`, with log-odds of at most `farthest` either way."""
     xp = namespace(shares, parameter.raw)
     shares = xp.where(parameter.fixed.array, 0, shares)
@@ -51,7 +53,7 @@ def _from_shares(parameter: Wrapper, shares: AnyArray, farthest: Any) -> Wrapper
     return with_raw(parameter, logits, from_here != 0)
 
 
-def from_counts(parameter: Wrapper, counts: AnyArray) -> Wrapper:
+def from_counts[Wrapper: ArrayParameter](parameter: Wrapper, counts: AnyArray) -> Wrapper:
     """A simplex whose free entries are in proportion to `counts`. A row with none is kept.
 
     A step towards 0 stops where the rest of it is `negligible`, so that the next can come back.
@@ -78,7 +80,9 @@ def _place(parameter: Interval, value: AnyArray) -> AnyArray:
         return log_gap(below, parameter.lower) - log_gap(above, parameter.upper)
 
 
-def moved_to(parameter: Wrapper, value: AnyArray, where: Any = True) -> Wrapper:
+def moved_to[Wrapper: ArrayParameter](
+    parameter: Wrapper, value: AnyArray, where: Any = True
+) -> Wrapper:
     """The parameter at `value`, or at its nearest bound, in the free entries `where` marks."""
     xp, fixed = namespace(value, parameter.raw), parameter.fixed.array
     if isinstance(parameter, Simplex):

@@ -43,7 +43,7 @@ class Histories(NamedTuple):
     covs: Float[Array, "C n n"]
 
     @classmethod
-    def of(cls, model: Autoregression, odds: Odds) -> "Histories":
+    def of(cls, model: Autoregression, odds: Odds) -> Histories:
         """Those of a prediction whose past has no gap."""
         regimes, count = model.sizes.regimes, max(model.size, model.sizes.regimes**2)
         while regimes > 1 and count * regimes <= _HISTORIES:
@@ -59,7 +59,7 @@ class Histories(NamedTuple):
     def _per_history(self, per_regime: Array) -> Array:
         return jnp.repeat(per_regime, len(self.means) // len(per_regime), axis=0)
 
-    def extended(self, now: Dynamics) -> "Histories":
+    def extended(self, now: Dynamics) -> Histories:
         """With this step's `x` in front, and without the oldest."""
 
         def extend(mean: Array, cov: Array, own: Dynamics) -> tuple[Array, Array]:
@@ -73,7 +73,7 @@ class Histories(NamedTuple):
         own = jax.tree.map(self._per_history, now)
         return Histories(self.log_probs, *jax.vmap(extend)(self.means, self.covs, own))
 
-    def given(self, y: Float[Array, " m"], now: Dynamics) -> "Histories":
+    def given(self, y: Float[Array, " m"], now: Dynamics) -> Histories:
         """Conditioned on the entries of this step's `y` that are not NaN, one at a time."""
         seen = ~jnp.isnan(y)
 
@@ -94,7 +94,7 @@ class Histories(NamedTuple):
         logs = self.log_probs + (logs - finite_max(logs, 0))
         return Histories(logs - log_sum(logs), *moments)
 
-    def moved(self, matrix: Float[Array, "K K"]) -> "Histories":
+    def moved(self, matrix: Float[Array, "K K"]) -> Histories:
         """One step on: the oldest regime is merged away, and a new one drawn."""
         logs, means, covs = (x.reshape(-1, len(matrix), *x.shape[1:]) for x in self)
         probs = jnp.exp(logs - finite_max(logs, 1))

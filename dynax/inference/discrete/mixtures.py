@@ -51,12 +51,12 @@ class RegimeForecast(Forecast):
     @classmethod
     def of(
         cls, moments: tuple[Array, Array], probs: Array, weights: Array, components: Any
-    ) -> "RegimeForecast":
+    ) -> RegimeForecast:
         """That of one step."""
         return cls(*moments, Regimes(probs), weights, components)
 
     @classmethod
-    def of_chains(cls, model: FactorialHMM, probs: Float[Array, " S"]) -> "RegimeForecast":
+    def of_chains(cls, model: FactorialHMM, probs: Float[Array, " S"]) -> RegimeForecast:
         """That of one step of an unwrapped factorial model, from its joint states' `probs`."""
         (level, effects), noise = model.effects(), as_matrix(model.noise())
         added = combined(jnp.add, effects)

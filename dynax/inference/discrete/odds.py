@@ -20,7 +20,7 @@ class Odds(NamedTuple):
     step: Int[AnyArray, ""]
 
     @classmethod
-    def first(cls, model: DiscreteModel, u: PyTree | None, dtype: Any) -> "Odds":
+    def first(cls, model: DiscreteModel, u: PyTree | None, dtype: Any) -> Odds:
         """Those before any observation."""
         shape = model.past_shape
         past = None if shape is None else jnp.full(shape, jnp.nan, dtype)

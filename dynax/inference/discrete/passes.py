@@ -6,7 +6,7 @@ logarithms, in which a probability of exactly 0 is a constant.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ from dynax.numerics.chunking import where_rows
 from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
 from dynax.numerics.stretches import Layout
 
-Found = TypeVar("Found")
-
 
 class Expectations(NamedTuple):
     """Given all the data: each state's probability, and the use of each leaf of the moves."""
@@ -36,7 +34,7 @@ class Expectations(NamedTuple):
     evidence: Evidence
 
 
-def _guarded(
+def _guarded[Found](
     keep: scaled.Keep,
     after_scaled: Callable[[Layout, Trellis, Any], tuple[Found, Any]],
     after_exact: Callable[[Trellis, logarithms.Forward, bool], Found],

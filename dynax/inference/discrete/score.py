@@ -77,7 +77,7 @@ def from_uses(trellis: Trellis, probs: Array, first_factors: Array, total: Any, 
         return jnp.where(p > 0, jnp.exp(safe_log(count) - jnp.log(jnp.where(p > 0, p, 1))), slope)
 
     in_first = derivative(trellis.first, probs[0], _capped(trellis, first_factors))
-    in_moves = jax.tree.map(derivative, trellis.moves, *map(as_moves, total, each))
+    in_moves = jax.tree.map(derivative, trellis.moves, *map(as_moves, total, each, strict=False))
     return Score(probs, in_first, in_moves)
 
 

@@ -46,12 +46,12 @@ class Trellis(NamedTuple):
         moves: Moves,
         log_emissions: Float[Array, "T S"],
         length: Int[Array, ""] | None = None,
-    ) -> "Trellis":
+    ) -> Trellis:
         """The trellis with these weights."""
         return cls(first, moves, None, log_emissions, length)
 
     @classmethod
-    def of(cls, model: DiscreteModel, data: Data, start: Odds | None = None) -> "Trellis":
+    def of(cls, model: DiscreteModel, data: Data, start: Odds | None = None) -> Trellis:
         """That of an unwrapped model, from its first step or from the prediction `start`."""
         (setting, varying), dtype, count = over_time(model, data), data.y.dtype, len(data.y)
         varying = window(varying, 0, count)
@@ -115,7 +115,7 @@ class Trellis(NamedTuple):
         """The log-emissions of one of the `rows`."""
         return row if self.emit is None else self.emit(row)
 
-    def ready_to_loop(self) -> "Trellis":
+    def ready_to_loop(self) -> Trellis:
         """The same without derivatives, and `evaluated` unless its emissions fit in a kernel."""
         if self.emit is None:
             return self
@@ -131,7 +131,7 @@ class Trellis(NamedTuple):
             emit=None, rows=in_chunks(visit, None, self.rows, blank, self._work)[1]
         )
 
-    def evaluated(self) -> "Trellis":
+    def evaluated(self) -> Trellis:
         """The same trellis, with its emissions computed."""
         return self._replace(emit=None, rows=self.log_emissions())
 
@@ -148,7 +148,7 @@ class Trellis(NamedTuple):
             is_leaf=is_per_step,
         )
 
-    def with_moves_per_step(self) -> "Trellis":
+    def with_moves_per_step(self) -> Trellis:
         """The same trellis, in which each step has its own copy of the moves."""
 
         def repeated(node: Any) -> PerStep:

@@ -29,7 +29,7 @@ class Readings(NamedTuple):
     @classmethod
     def of(
         cls, departures: Float[Array, "N m"], residual: Array, noise: Array, present: Array
-    ) -> "Readings":
+    ) -> Readings:
         """From any sensors, whose `noise` is a covariance or its diagonal."""
         departures = jnp.where(present[:, None], departures.T, 0)
         residual = jnp.where(present, residual, 0)

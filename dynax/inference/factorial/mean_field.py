@@ -62,7 +62,7 @@ class _White(NamedTuple):
     log_peaks: Float[Array, " T"]
 
     @classmethod
-    def of(cls, model: FactorialHMM, y: Float[Array, "T m"]) -> "_White":
+    def of(cls, model: FactorialHMM, y: Float[Array, "T m"]) -> _White:
         def of_step(y: Array) -> _White:
             def whitened(noise: Whitener) -> _White:
                 return cls(noise.whiten(centred), noise.whiten(model.effects()[1]), noise.log_peak)

@@ -37,7 +37,7 @@ class Belief(NamedTuple):
     infinite: Float[Array, "n n"] | None
 
     @classmethod
-    def of(cls, mean: Float[Array, " n"], spread: Spread) -> "Belief":
+    def of(cls, mean: Float[Array, " n"], spread: Spread) -> Belief:
         """The belief with this mean and root."""
         return cls(mean, spread, *spread.parts())
 

@@ -56,7 +56,7 @@ class _Sums(NamedTuple):
     latest: Quantities
     since: Int[Array, ""]
 
-    def then(self, terms: Quantities, now: Int[Array, ""]) -> "_Sums":
+    def then(self, terms: Quantities, now: Int[Array, ""]) -> _Sums:
         """The sums once a new plan takes over, `now` steps before the last."""
         served = {name: x * (now - self.since).astype(x.dtype) for name, x in self.latest.items()}
         return _Sums(self.settled.add(served), terms, now)

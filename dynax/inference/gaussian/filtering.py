@@ -52,7 +52,7 @@ class Series(NamedTuple):
         y: Float[Array, "*T m"],
         offset: Array | PerStep | None,
         length: Int[Array, ""] | None = None,
-    ) -> "Series":
+    ) -> Series:
         """Split raw observations, in which NaN is missing and inf is a fault."""
         present = ~jnp.isnan(y)
         y = jnp.where(jnp.isinf(y), jnp.nan, y)

@@ -6,7 +6,7 @@ numbers of the same units.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -27,8 +27,6 @@ from dynax.numerics.derivatives import pin
 from dynax.numerics.double import in_float64
 from dynax.numerics.roots import Reflection, reflect
 
-Output = TypeVar("Output")
-
 
 def needs_float64(diffuse: tuple[int, ...]) -> bool:
     """Whether a start with these diffuse states can be beyond float32.
@@ -39,7 +37,7 @@ def needs_float64(diffuse: tuple[int, ...]) -> bool:
     return len(diffuse) >= 2
 
 
-def widened_if_diffuse(run: Callable[..., Output]) -> Callable[..., Output]:
+def widened_if_diffuse[Output](run: Callable[..., Output]) -> Callable[..., Output]:
     """`run(system, ...)`, in float64 arithmetic if its start `needs_float64`."""
 
     def widened(system: System, *rest: Any) -> Output:

@@ -12,7 +12,7 @@ those links backwards, so they never invert a covariance.
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,8 +44,6 @@ from dynax.numerics.roots import (
     standard_deviations,
     without_vacancy,
 )
-
-Output = TypeVar("Output")
 
 
 class Spread(NamedTuple):
@@ -117,7 +115,7 @@ def initial_spread(prior: Prior, slack: float) -> Spread:
     return Spread(root, jnp.asarray(np.eye(len(root))[list(prior.diffuse)], root.dtype))
 
 
-def _unless_spent(flat: Array, work: Callable[[], Output], spent: Output) -> Output:
+def _unless_spent[Output](flat: Array, work: Callable[[], Output], spent: Output) -> Output:
     """`work()`, which gives `spent` once the data have fixed every flat source."""
     # A branch would keep a batch of small models out of lanes.
     return work() if len(flat) <= SMALL else lax.cond(jnp.any(flat != 0), work, lambda: spent)

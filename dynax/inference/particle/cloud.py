@@ -73,13 +73,13 @@ class Particles(eqx.Module):
     parents: Parents | None = None
 
     @classmethod
-    def even(cls, values: PyTree, step: Int[Array, ""], dtype: Any, angles: Angles) -> "Particles":
+    def even(cls, values: PyTree, step: Int[Array, ""], dtype: Any, angles: Angles) -> Particles:
         """Equally weighted particles."""
         count = len(jax.tree.leaves(values)[0])
         log_weights, ess = jnp.full(count, -math.log(count), dtype), jnp.asarray(count, dtype)
         return cls(values, log_weights, indices(count), ess, step, angles)
 
-    def replace(self, **fields: Any) -> "Particles":
+    def replace(self, **fields: Any) -> Particles:
         """The state with some fields changed."""
         return dataclasses.replace(self, **fields)
 

@@ -61,7 +61,7 @@ def has_density(source: Source, one: PyTree) -> bool:
     """Whether the distribution can do more than be sampled."""
     try:
         _abstractly(lambda d: log_density(d, _any_draw(d)), source, one)
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         return False
     return True
 

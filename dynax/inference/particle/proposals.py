@@ -53,7 +53,7 @@ class Local(NamedTuple):
     present: Array
 
     @classmethod
-    def of(cls, model: StateSpaceModel, prior: Any, y: Array, u: PyTree | None) -> "Local":
+    def of(cls, model: StateSpaceModel, prior: Any, y: Array, u: PyTree | None) -> Local:
         """About the mean of `prior`, the distribution of the next state."""
         emission, (mean, Q) = (
             Conditional(model, "emission", u),

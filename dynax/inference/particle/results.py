@@ -41,7 +41,7 @@ class SampleMoments(Quantiles, Moments):
     @classmethod
     def of(
         cls, points: Float[Array, "N n"], weights: Float[Array, " N"], levels: tuple[float, ...]
-    ) -> "SampleMoments":
+    ) -> SampleMoments:
         """Those of one step."""
         found = weighted_moments(points, weights)
         quantiles = weighted_quantiles(points, weights, levels, found)

@@ -101,12 +101,12 @@ class Trail(NamedTuple):
     places: Int[Array, "N lag+1"]
 
     @classmethod
-    def blank(cls, values: PyTree, lag: int) -> "Trail":
+    def blank(cls, values: PyTree, lag: int) -> Trail:
         """A trail to be filled."""
         newest = values, indices(len(jax.tree.leaves(values)[0]))
         return cls(*jax.tree.map(lambda x: jnp.repeat(x[:, None], lag + 1, 1), newest))
 
-    def extended(self, values: PyTree, ancestors: Int[Array, " N"]) -> "Trail":
+    def extended(self, values: PyTree, ancestors: Int[Array, " N"]) -> Trail:
         """The lines of particles with these `ancestors`."""
         return jax.tree.map(
             lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], 1),

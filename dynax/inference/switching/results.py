@@ -26,6 +26,6 @@ class SwitchingPosterior(Posterior):
     labelled_fields: ClassVar[tuple[str, ...]] = ("mean", "probs")
 
     @classmethod
-    def of(cls, moments: SwitchingMoments, evidence: Evidence) -> "SwitchingPosterior":
+    def of(cls, moments: SwitchingMoments, evidence: Evidence) -> SwitchingPosterior:
         """The result of a pass."""
         return cls(moments.mean, moments.cov, evidence.log_likelihood, moments.probs)

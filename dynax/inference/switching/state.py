@@ -30,7 +30,7 @@ class PerRegime(NamedTuple):
     beliefs: Belief
 
     @classmethod
-    def of(cls, log_weights: Float[Array, "K P"], table: Belief, angles: Angles) -> "PerRegime":
+    def of(cls, log_weights: Float[Array, "K P"], table: Belief, angles: Angles) -> PerRegime:
         """The collapse of each row of a table of components."""
         if log_weights.shape[1] == 1:
             return cls(log_weights[:, 0], flattened(table))
@@ -55,7 +55,7 @@ class SwitchingState(eqx.Module, Summaries):
     angles: Angles = eqx.field(static=True, default=())
 
     @classmethod
-    def of(cls, log_weights: Array, table: Belief, step: Array, angles: Angles) -> "SwitchingState":
+    def of(cls, log_weights: Array, table: Belief, step: Array, angles: Angles) -> SwitchingState:
         """The state with this table of components."""
         return cls(log_weights, table.mean, table.spread.root, table.finite, step, angles)
 

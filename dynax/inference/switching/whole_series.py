@@ -39,7 +39,7 @@ class Equations(NamedTuple):
     emissions: Affine
 
     @classmethod
-    def of(cls, model: SwitchingLinearGaussian, data: Data) -> "Equations":
+    def of(cls, model: SwitchingLinearGaussian, data: Data) -> Equations:
         """Those of every regime."""
         model.check_inputs_are_read(data.inputs)
         (setting, varying), dtype, steps = over_time(model, data), data.y.dtype, len(data.y)
@@ -60,7 +60,7 @@ class Equations(NamedTuple):
         check_sensor_count(data.y, emissions.matrix)
         return cls(jax.tree.map(lambda *both: jnp.concatenate(both), start, moves), emissions)
 
-    def along(self, path: Int[Array, " T"]) -> "Equations":
+    def along(self, path: Int[Array, " T"]) -> Equations:
         """Those of one regime at each step."""
         return jax.tree.map(lambda x: jax.vmap(lambda own, k: own[k])(x, path), self)
 

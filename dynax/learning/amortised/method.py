@@ -69,7 +69,7 @@ class Amortised(Method, Randomised):
         self.smoothing_paths = check_count(smoothing_paths, "smoothing_paths")
         self.key, self.network = None if key is None else check_key(key), None
 
-    def with_network(self, network: PosteriorNetwork | None) -> "Amortised":
+    def with_network(self, network: PosteriorNetwork | None) -> Amortised:
         """The method with another network."""
         return eqx.tree_at(lambda method: method.network, self, network, is_leaf=_is_none)
 

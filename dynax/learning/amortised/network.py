@@ -55,7 +55,7 @@ class PosteriorNetwork(eqx.Module):
     @classmethod
     def drawn(
         cls, random: np.random.Generator, hidden: int, y: Units, inputs: Units, states: Units
-    ) -> "PosteriorNetwork":
+    ) -> PosteriorNetwork:
         """An untrained network for data and states in these units."""
         features, n = 2 * len(y.scale) + len(inputs.scale), len(states.scale)
         outputs = n * (n + 2)

@@ -24,7 +24,7 @@ class Dense(eqx.Module):
     @classmethod
     def drawn(
         cls, random: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0
-    ) -> "Dense":
+    ) -> Dense:
         """A layer whose outputs are about `gain` times as large as its inputs."""
         return cls(random.normal(0, gain / inputs**0.5, (inputs, outputs)), np.zeros(outputs))
 
@@ -40,12 +40,12 @@ class Units(eqx.Module):
     scale: Float[AnyArray, " k"]
 
     @classmethod
-    def plain(cls, size: int) -> "Units":
+    def plain(cls, size: int) -> Units:
         """Those of numbers that are standard already."""
         return cls(np.zeros(size), np.ones(size))
 
     @classmethod
-    def of(cls, rows: Float[np.ndarray, "N k"], variance: Any = 0.0) -> "Units":
+    def of(cls, rows: Float[np.ndarray, "N k"], variance: Any = 0.0) -> Units:
         """Those of the finite entries of `rows`, each of which has a further `variance`."""
         columns = np.ma.masked_invalid(rows.astype(np.float64))
         centre = columns.mean(axis=0).filled(0)

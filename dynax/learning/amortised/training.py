@@ -24,7 +24,7 @@ class Pair(StateSpaceModel):
     posterior: PosteriorNetwork
 
     @classmethod
-    def of(cls, model: StateSpaceModel, network: PosteriorNetwork) -> "Pair":
+    def of(cls, model: StateSpaceModel, network: PosteriorNetwork) -> Pair:
         """The two, with the network's layers wrapped for learning."""
         return cls(model, dataclasses.replace(network, layers=free(network.layers)))
 
@@ -54,7 +54,7 @@ class Training(Amortised):
     """The method whose evidence, of a `Pair`, is the bound."""
 
     @classmethod
-    def of(cls, method: Amortised) -> "Training":
+    def of(cls, method: Amortised) -> Training:
         """The one that draws as `method` would. The network is the pair's."""
         return cls(training_paths=method.training_paths, key=method.key)  # pyright: ignore
 

@@ -93,7 +93,7 @@ class Constraints(NamedTuple):
     sensors: int
 
     @classmethod
-    def of(cls, model: LinearGaussian) -> "Constraints":
+    def of(cls, model: LinearGaussian) -> Constraints:
         """Those of a model, which is refused if the closed-form updates would miss its maximum."""
         for name in priors(model):
             raise refusal(f"{name} has a prior, which its closed-form update would ignore")

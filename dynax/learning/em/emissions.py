@@ -120,7 +120,7 @@ def _product(product: Independent, data: Weighted) -> Independent:
         sensors = own.stop - own.start
         return updated(part, data.through(lambda y, w: (y[:, own], w), data.members, sensors))
 
-    parts = map(of_part, product.parts, data.members.columns(product))
+    parts = map(of_part, product.parts, data.members.columns(product), strict=False)
     return with_field(product, "parts", tuple(parts))
 
 

@@ -49,7 +49,7 @@ class Regression(NamedTuple):
     residuals: Float[Array, "k+1 rows"]
 
     @classmethod
-    def of(cls, statistics: Statistics, noise: Noise) -> "Regression":
+    def of(cls, statistics: Statistics, noise: Noise) -> Regression:
         """The steps from a root of the regressors' sums of products, which may be singular."""
         count, z, r, zz, rz, _ = statistics
         sd = jnp.sqrt(diagonal(zz))[None]

@@ -35,7 +35,7 @@ class Statistics(NamedTuple):
     @classmethod
     def of(
         cls, found: Expected, known: list[Float[Array, "steps _"]], weights: Array
-    ) -> "Statistics":
+    ) -> Statistics:
         """Those of weighted steps. The regressors are any states, and then the `known` ones."""
         weights = weights.astype(found.r.dtype)[:, None]
         count = jnp.sum(weights)
@@ -60,7 +60,7 @@ class Statistics(NamedTuple):
             rr += self.steps * (outer(r, r) if rr.ndim == 2 else r * r)
         return self.zz + self.steps * outer(z, z), self.rz + self.steps * outer(r, z), rr
 
-    def pooled(self) -> "Statistics":
+    def pooled(self) -> Statistics:
         """The statistics of all the steps of a stack of them."""
         count = self.steps.sum()
         z, r = (

@@ -170,13 +170,15 @@ class SwitchingFamily(Family):
         regimes = [wrapped_regime(model, k) for k in range(model.num_regimes)]
         each = [jax.tree.map(lambda x, k=k: x[k], stack) for k in range(model.num_regimes)]
         noises = [self.linear.noise(regime, equation, stack.r[0]) for regime in regimes]
-        steps, raws = list(map(Regression.of, each, noises)), {}
+        steps, raws = list(map(Regression.of, each, noises, strict=False)), {}
         changes = jnp.zeros_like(stack.rz)
         if names := [name for name in learned if name != equation.noise]:
             pieces = self._labels(model, names, regimes, len(noises[0]))
             labels = np.concatenate(pieces, axis=2)
             if {*names} <= {*model.switching}:
-                changes = jnp.stack(list(map(Regression.change, steps, labels, noises)))
+                changes = jnp.stack(
+                    list(map(Regression.change, steps, labels, noises, strict=False))
+                )
             else:
                 changes = _tied_changes(steps, labels, noises)
             ends = np.cumsum([piece.shape[2] for piece in pieces[:-1]])
@@ -186,10 +188,10 @@ class SwitchingFamily(Family):
                 change = change if name in model.switching else change[0]
                 raws[name] = parameter.raw + change.reshape(parameter.shape)
         if equation.noise in learned:
-            best = list(map(best_noise, each, noises, steps, changes))
+            best = list(map(best_noise, each, noises, steps, changes, strict=False))
             own: list[ArrayParameter] = [getattr(regime, equation.noise) for regime in regimes]
             if equation.noise in model.switching:
-                raws[equation.noise] = jnp.stack(list(map(raw_noise, own, best)))
+                raws[equation.noise] = jnp.stack(list(map(raw_noise, own, best, strict=False)))
             else:
                 # `best_noise` moves a regime of less than one step only that share of the way.
                 shares = ratio(jnp.maximum(stack.steps, 1), stack.steps.sum())

@@ -42,7 +42,7 @@ class Weighted(NamedTuple):
 
     def through(
         self, change: Callable[[Rows, Shares], tuple[Rows, Shares]], members: Members, sensors: int
-    ) -> "Weighted":
+    ) -> Weighted:
         """What is left of each series after a `change`."""
         return Weighted(lambda f: self.total(lambda *own: f(*change(*own))), members, sensors)
 

@@ -61,7 +61,7 @@ class Convergence(NamedTuple):
     """The effective size for the 5% and 95% quantiles, whichever is less."""
 
     @classmethod
-    def of(cls, draws: Draws) -> "Convergence":
+    def of(cls, draws: Draws) -> Convergence:
         """That of some draws."""
         if draws.shape[1] < _FEWEST_DRAWS:
             return cls(np.nan, np.nan, np.nan)

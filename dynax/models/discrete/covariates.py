@@ -55,7 +55,7 @@ class WithCovariates(eqx.Module):
             predictor = jnp.where(self.allowed > 0, predictor, -jnp.inf)
         return _INVERSE_LINKS[self.link](predictor)
 
-    def at_baseline(self, value: np.ndarray) -> "WithCovariates":
+    def at_baseline(self, value: np.ndarray) -> WithCovariates:
         """With its learned intercept moved, so as to give `value` where the regressors are 0."""
         intercept = moved_to(self.intercept, _linked(value, self.link))
         return dataclasses.replace(self, intercept=intercept)

@@ -50,7 +50,7 @@ class Hazards(NamedTuple):
     """A bound on the chance of going on, at all ages from the last."""
 
     @classmethod
-    def of(cls, dwell: Any, regimes: int, ages: int, dtype: Any) -> "Hazards":
+    def of(cls, dwell: Any, regimes: int, ages: int, dtype: Any) -> Hazards:
         """Those of visits that last one step more than a draw from `dwell`."""
         draws = indices(_REACH * ages).astype(dtype)[:, None]
         logs = jax.vmap(lambda draw: log_probs(dwell, draw, regimes))(draws).astype(dtype)
@@ -82,7 +82,7 @@ class Hazards(NamedTuple):
         logs = safe_log(entries)[:, None] + self.log_occupancy()
         return jnp.exp(logs - log_sum(logs.ravel()))
 
-    def remaining(self, log_ages: Float[Array, "K D"]) -> "Hazards":
+    def remaining(self, log_ages: Float[Array, "K D"]) -> Hazards:
         """Those of what is left of a visit, whose present age has these log-weights."""
 
         def step(logs: Array, _: None) -> tuple[Array, tuple[Array, Array]]:

@@ -37,7 +37,7 @@ class ManyMaxima(abc.ABC):
         """Whether the starts are yet to be drawn. If not, a fit takes the model as it is."""
         return True
 
-    def sized(self, series: list[Data]) -> "ManyMaxima":
+    def sized(self, series: list[Data]) -> ManyMaxima:
         """What draws the starts, once all that they must share is settled from all the data."""
         return self
 

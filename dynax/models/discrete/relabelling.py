@@ -83,7 +83,9 @@ def _alike(one: Any, other: Any) -> bool:
 
 def same_structure(one: HMM, other: HMM) -> bool:
     """Whether two numberings of a model differ in nothing but their learned values."""
-    return all(map(_alike, *(jax.tree.leaves(x, is_leaf=_is_wrapper) for x in (one, other))))
+    return all(
+        map(_alike, *(jax.tree.leaves(x, is_leaf=_is_wrapper) for x in (one, other)), strict=False)
+    )
 
 
 def _profile(stack: Any, shape: tuple[int, ...]) -> Float[Array, "*members 2 m"]:

@@ -23,7 +23,7 @@ class UnderWay(HSMM):
     """The log-probability of each regime and age at the first step."""
 
     @classmethod
-    def of(cls, model: HSMM, log_probs: Float[Array, " S"]) -> "UnderWay":
+    def of(cls, model: HSMM, log_probs: Float[Array, " S"]) -> UnderWay:
         """An unwrapped model, from the prediction for its first step."""
         return with_fields(model, cls, log_ages=log_probs.reshape(model.regimes, -1))
 

@@ -112,7 +112,7 @@ class Division(NamedTuple):
     @classmethod
     def by_rank(
         cls, features: Float[np.ndarray, "c T"], skews: np.ndarray, regression: Regression
-    ) -> "Division":
+    ) -> Division:
         """The steps in order of each feature. A skew above 1 gives the first regime more."""
         usable, regimes = regression.usable, len(regression.unknowns)
         ranks = np.where(usable, features, np.inf).argsort(axis=1, kind="stable").argsort(axis=1)

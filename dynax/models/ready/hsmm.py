@@ -55,7 +55,7 @@ def _dwell(family: type, extra: Float[np.ndarray, " K"], lengths: int) -> Any:
 class GuessedVisits(Guessed):
     """The starts of an `HMM` for the order of the visits, together with their lengths."""
 
-    wanted: "UnstartedHSMM"
+    wanted: UnstartedHSMM
 
     draws = Redrawn.draws  # The spectral estimate is of an HMM.
 

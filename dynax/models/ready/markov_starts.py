@@ -36,7 +36,7 @@ class _Table(NamedTuple):
     columns: dict[str, Float[np.ndarray, "d T"]]
 
     @classmethod
-    def of(cls, model: "MarkovSwitching", series: list[Data]) -> "_Table":
+    def of(cls, model: MarkovSwitching, series: list[Data]) -> _Table:
         if (shape := series[0].y.shape)[1] != model.series:
             raise InputError(f"y has shape {shape}, but the model has {model.series} series.")
 
@@ -61,23 +61,23 @@ def _lagged(y: Float[np.ndarray, "*c m T"], order: int) -> Float[np.ndarray, "*c
     return np.concatenate([padded[..., order - lag : -lag] for lag in range(1, order + 1)], -2)
 
 
-def _coefficients(model: "MarkovSwitching", name: str) -> Float[np.ndarray, "K m d"]:
+def _coefficients(model: MarkovSwitching, name: str) -> Float[np.ndarray, "K m d"]:
     """A parameter as the coefficients of its columns."""
     value = np.asarray(getattr(model, name), float).reshape(model.full_shape(name))
     value = value.swapaxes(1, 2) if name == "ar" else value
     return value.reshape(len(value), model.series, -1)
 
 
-def _terms(model: "MarkovSwitching", columns: dict[str, np.ndarray]) -> dict[str, Term]:
+def _terms(model: MarkovSwitching, columns: dict[str, np.ndarray]) -> dict[str, Term]:
     given = {name: _coefficients(model, name) for name in columns if name not in model.to_guess}
     return {name: Term(x, name in model.switching, given.get(name)) for name, x in columns.items()}
 
 
-def _lag_terms(model: "MarkovSwitching", y: np.ndarray) -> dict[str, Term]:
+def _lag_terms(model: MarkovSwitching, y: np.ndarray) -> dict[str, Term]:
     return _terms(model, {"ar": _lagged(y, model.order)} if model.order else {})
 
 
-def _regressions(model: "MarkovSwitching", table: _Table) -> list[Regression]:
+def _regressions(model: MarkovSwitching, table: _Table) -> list[Regression]:
     """The intercept form, which is linear. It stands in for a mean, as does leaving out lags."""
     level, lags = _terms(model, table.columns), _lag_terms(model, table.y)
     if model.mean is None or not model.order:
@@ -89,7 +89,7 @@ def _regressions(model: "MarkovSwitching", table: _Table) -> list[Regression]:
     return [Regression(table.y, terms, model.regimes) for terms in choices]
 
 
-def _guesses(model: "MarkovSwitching", table: _Table, shares: Shares) -> dict[str, np.ndarray]:
+def _guesses(model: MarkovSwitching, table: _Table, shares: Shares) -> dict[str, np.ndarray]:
     """Each parameter but the chain's, for each division and each regime."""
     terms, found, y = _terms(model, table.columns), {}, table.y
     if model.mean is not None and model.order:
@@ -121,7 +121,7 @@ def _distinct(shares: Shares, count: int) -> list[int]:
 
 
 def _divisions(
-    model: "MarkovSwitching", table: _Table, count: int, random: np.random.Generator
+    model: MarkovSwitching, table: _Table, count: int, random: np.random.Generator
 ) -> Division:
     """The `count` best that differ, eked out with random ones."""
     regressions, found, turns = _regressions(model, table), [], []
@@ -143,7 +143,7 @@ def _divisions(
 
 
 def starts(
-    model: "MarkovSwitching", series: list[Data], restarts: int, random: np.random.Generator
+    model: MarkovSwitching, series: list[Data], restarts: int, random: np.random.Generator
 ) -> list[dict[str, np.ndarray]]:
     """Values that lead with the regimes: the likeliest to succeed, and `restarts` more."""
     table = _Table.of(model, series)
@@ -160,7 +160,7 @@ def starts(
     return [{name: x[number] for name, x in guesses.items()} for number in range(1 + restarts)]
 
 
-def heights(model: "MarkovSwitching", series: list[Data]) -> Float[np.ndarray, " K"]:
+def heights(model: MarkovSwitching, series: list[Data]) -> Float[np.ndarray, " K"]:
     """What orders the regimes: the first series' prediction from average lags and regressors.
 
     Where no level switches it is the variance, or failing that the sum of the lags' coefficients.

@@ -117,7 +117,7 @@ class MarkovSwitching(ManyMaxima, Autoregression):
         """The start that is likeliest to succeed, and `count` that differ from it."""
         return [self._started_at(x) for x in markov_starts.starts(self, series, count, random)]
 
-    def _started_at(self, guesses: dict[str, np.ndarray]) -> "MarkovSwitching":
+    def _started_at(self, guesses: dict[str, np.ndarray]) -> MarkovSwitching:
         moved = {}
         for name in self.to_guess:
             default, guess = getattr(self, name), guesses[name]
@@ -128,7 +128,7 @@ class MarkovSwitching(ManyMaxima, Autoregression):
                 moved[name] = moved_to(default, guess.reshape(default.shape))
         return dataclasses.replace(self, to_guess=(), **moved)
 
-    def in_order(self, fitted: "MarkovSwitching", series: list[Data]) -> "MarkovSwitching":
+    def in_order(self, fitted: MarkovSwitching, series: list[Data]) -> MarkovSwitching:
         """The regimes from the lowest to the highest, unless the user has told them apart."""
         if not self.is_interchangeable:
             return fitted

@@ -117,7 +117,7 @@ class Sum(Parametric):
     """Ready-made models, added up. Every verb takes it, as the `LinearGaussian` it stands for."""
 
     @classmethod
-    def of(cls, parts: dict[str, Part], start: dict[str, Any] | None = None) -> "Sum":
+    def of(cls, parts: dict[str, Part], start: dict[str, Any] | None = None) -> Sum:
         """The sum of `parts`, whose states come in that order."""
         for name in parts:
             if not isinstance(name, str) or not name.isidentifier() or name in (_START, "order"):
@@ -140,7 +140,7 @@ class Sum(Parametric):
         blocks = [part.block(_sensors(parts)) for part in parts.values()]
         return dict(zip(parts, _placed(blocks), strict=True))
 
-    def with_start(self, *, m0: Any = None, P0: Any = None) -> "Sum":
+    def with_start(self, *, m0: Any = None, P0: Any = None) -> Sum:
         """This model with another first state. `m0` and `P0` are as in `LinearGaussian`."""
         given = {
             name: value if isinstance(value, Start) else as_quantity(value, name)
@@ -154,7 +154,7 @@ class Sum(Parametric):
         """Whether some part was left to its default starts."""
         return any(part.to_guess for part in self.parts.values())
 
-    def guessed(self, data: Data | list[Data]) -> "Sum":
+    def guessed(self, data: Data | list[Data]) -> Sum:
         """Plain numbers are guessed for each series, and wrapped once for all."""
         parts, first = self.parts, data if isinstance(data, Data) else data[0]
         if first.y.shape[1] != (sensors := _sensors(parts)):
@@ -189,7 +189,7 @@ class Sum(Parametric):
         for part in () if inputs is None else self.parts.values():
             part.check_inputs(inputs, first_step)
 
-    def __add__(self, other: "Sum") -> "Sum":
+    def __add__(self, other: Sum) -> Sum:
         if not isinstance(other, Sum):
             raise InputError(f"Only ready-made models add up, not a {type(other).__name__}.")
         if _START in self.params or _START in other.params:

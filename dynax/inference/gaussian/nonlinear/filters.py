@@ -54,7 +54,7 @@ class UKF(Linearising):
         return cls(beta=0.0, iterations=iterations)
 
     @staticmethod
-    def gauss_hermite(order: int = 3, *, iterations: int = 1) -> "GaussHermite":
+    def gauss_hermite(order: int = 3, *, iterations: int = 1) -> GaussHermite:
         """The filter on `order ** n` points, exact for polynomials below degree `2 * order`."""
         return GaussHermite(order, iterations)
 

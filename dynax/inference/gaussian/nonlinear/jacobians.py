@@ -58,6 +58,6 @@ def jacobian_if_any(conditional: Conditional, about: Belief, held: bool) -> Floa
     mean = _traced_mean(conditional, about.mean)
     try:
         found = _held(mean, about.mean) if held else expansion(conditional, about)[0]
-    except (NotImplementedError, ValueError):  # A call out to NumPy, say.
+    except NotImplementedError, ValueError:  # A call out to NumPy, say.
         return jnp.zeros((len(mean(about.mean)), len(about.mean)), about.mean.dtype)
     return jnp.where(lax.is_finite(found), found, 0)

@@ -64,11 +64,11 @@ class Prediction(NamedTuple):
     """The largest variances in those steps."""
 
     @classmethod
-    def of(cls, cov: Float[Array, "n n"]) -> "Prediction":
+    def of(cls, cov: Float[Array, "n n"]) -> Prediction:
         """The first, from a covariance that is well conditioned."""
         return cls(cov, jnp.bool_(True), jnp.int32(0), diagonal(cov))
 
-    def then(self, cov: Float[Array, "n n"], sound: Array, is_squeezed: Array) -> "Prediction":
+    def then(self, cov: Float[Array, "n n"], sound: Array, is_squeezed: Array) -> Prediction:
         """The next, from a step that found itself `sound` or not."""
         due = is_squeezed | (self.unchecked_steps == _CHECK_EVERY - 1)
         sound &= self.sound & lax.cond(due, is_well_conditioned, lambda _: jnp.bool_(True), cov)
@@ -85,7 +85,7 @@ class CovarianceFilter(Recursion):
     keep: Keep = eqx.field(static=True)
 
     @classmethod
-    def like(cls, careful: FilterPass) -> "CovarianceFilter":
+    def like(cls, careful: FilterPass) -> CovarianceFilter:
         """The filter that leaves what `careful` does, with covariances in place of links."""
         constants = dict(careful.constants)
         if "Q" in constants:

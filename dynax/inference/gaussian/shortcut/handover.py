@@ -75,7 +75,7 @@ class _Search(NamedTuple):
     stop: Step
     carry: Carry
 
-    def onwards(self, carry: Carry, length: int) -> "_Search":
+    def onwards(self, carry: Carry, length: int) -> _Search:
         """Twice as far, or to the end once that is more than a small part of the series."""
         n = member_shapes(carry.slow.root).shape[0]
         stop = jnp.maximum(2 * self.stop, min(n, 8))

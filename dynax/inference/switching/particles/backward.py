@@ -50,7 +50,7 @@ class History(NamedTuple):
     parents: Int[Array, "*T N"]
 
     @classmethod
-    def of(cls, alive: Survivors) -> "History":
+    def of(cls, alive: Survivors) -> History:
         """One step's."""
         return cls(alive.beliefs.mean, alive.beliefs.spread.root, alive.regimes, alive.parents)
 

@@ -50,7 +50,7 @@ class Averaged(NamedTuple):
     log_scales: Float[Array, " T"]
 
     @classmethod
-    def of(cls, terms: Terms, weights: Weights) -> "Averaged":
+    def of(cls, terms: Terms, weights: Weights) -> Averaged:
         """The model for these probabilities of the regimes."""
         (moves, readings, direct, _), n = terms, terms.readings.rows.shape[-1] - 1
         zeros = jnp.zeros((len(weights), 2 * n + 1, 2 * n + 1), weights.dtype)

@@ -43,7 +43,7 @@ class Misfits(NamedTuple):
         """The mean of each log-density."""
         return _all_expected(None, (self._replace(whitening=None), given))
 
-    def compressed(self) -> "Misfits":
+    def compressed(self) -> Misfits:
         """The same log-densities, in no more rows than columns. They have no derivatives."""
         steps, regimes, rows, columns = self.rows.shape
         if rows <= columns:
@@ -101,7 +101,7 @@ class Terms(NamedTuple):
     transitions: Affine
 
     @classmethod
-    def of(cls, equations: Equations, data: Data, slack: float) -> "Terms":
+    def of(cls, equations: Equations, data: Data, slack: float) -> Terms:
         """The terms of a series."""
         (F, Q, b), (H, R, d) = equations
         present, real = ~jnp.isnan(data.y), indices(len(data.y)) < data.end
