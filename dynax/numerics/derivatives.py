@@ -59,13 +59,7 @@ def pin(value: PyTree, expression: PyTree) -> PyTree:
 
 @pin.defjvp
 def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
-    # JAX 0.10 drops custom rules from a scan that it has transposed, so the value must carry
-    # its next derivative by itself.
-    def joined(value: Array, expression: Array) -> Array:
-        nothing = expression - lax.stop_gradient(expression)
-        return lax.stop_gradient(value) + jnp.where(lax.is_finite(nothing), nothing, 0)
-
-    return jax.tree.map(joined, *primals), tangents[1]
+    return pin(*primals), tangents[1]
 
 
 def without_derivatives(values: PyTree, anchor: Array) -> PyTree:

@@ -65,7 +65,7 @@ def call_as_kernel[Output](
     Only the `on_cpu` side of `dispatch.by_platform` may call this.
     """
 
-    # JAX 0.10 aborts on a marked call with an argument that XLA has optimised out of
+    # XLA may abort on a marked call with an argument that it has optimised out of
     # use. Barriers on both sides keep constants from being folded in, and keep in use
     # the arguments that are returned.
     @jax.jit

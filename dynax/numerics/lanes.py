@@ -97,7 +97,7 @@ def _reduced(name: str, x: Array, axes: tuple[int, ...]) -> Array:
     if x.size < LIBRARY_REDUCTION or any(x.shape[axis] > _SHORT for axis in axes):
         return reduce(x, axes)
     if 0 not in axes and (rows := (LIBRARY_REDUCTION - 1) // (x.size // len(x))):
-        # JAX 0.10 would write a whole product to memory before adding up its slices.
+        # Several plain reductions are faster than a sum of slices.
         return jnp.concatenate([reduce(x[i : i + rows], axes) for i in range(0, len(x), rows)])
     for axis in axes:
         x = functools.reduce(

@@ -46,12 +46,12 @@ def largest(x: Float[Array, " k"]) -> Float[Array, ""]:
 
 
 def _for_many_vectors(x: Float[Array, " i"], matrix: Float[Array, "i j"]) -> Float[Array, " j"]:
-    # JAX 0.10 has a fast matrix product only for a left factor that is stored by rows.
+    # XLA's matrix product is fastest for a left factor that is stored by rows.
     return dot(lax.optimization_barrier(matrix.T), x) if len(x) > SMALL else dot(x, matrix)
 
 
 def _for_one_vector(x: Float[Array, " i"], matrix: Float[Array, "i j"]) -> Float[Array, " j"]:
-    # JAX 0.12 does not vectorise a large product with one vector, but does a loop over rows.
+    # XLA does not vectorise a large product with one vector, but does a loop over rows.
     def by_rows(x: Array, matrix: Array) -> Array:
         start = jnp.zeros_like(matrix[0])
         return lax.scan(lambda y, row: (y + row[0] * row[1], None), start, (x, matrix), unroll=4)[0]

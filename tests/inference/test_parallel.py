@@ -173,7 +173,7 @@ def test_no_loop_on_a_gpu_is_longer_than_the_logarithm_of_the_length():
     program = str(traced.jaxpr)
     assert "while[" not in program
     assert max(map(int, re.findall(r"length=(\d+)", program))) == 20
-    # JAX 0.10 lowers even a choice of platform to a branch, so look for branches before that.
+    # A choice of platform is the only branch.
     branches = [each for each in operations(traced.jaxpr) if each.primitive.name == "cond"]
     assert all("branches_platforms" in each.params for each in branches)
     lowered = traced.lower(lowering_platforms=("cuda",)).as_text()
