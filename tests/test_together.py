@@ -25,6 +25,7 @@ FEATURES = [
     ["vmap"],
     ["mesh"],
     ["grad"],
+    ["grad_of_vmap"],
     ["resume"],
 ]
 
@@ -32,7 +33,7 @@ FEATURES = [
 def makes_sense(method, verb, feature):
     if verb == "lower_bound":
         return method in BOUNDS
-    if feature == "grad":  # Paths, draws and resampled moments have no consistent derivative.
+    if "grad" in feature:  # Paths, draws and resampled moments have no consistent derivative.
         drawn = verb in ("sample_posterior", "viterbi") or METHODS[method].tolerance == SAMPLED
         return not drawn or verb in ("log_likelihood", *FITS)
     return not (verb.startswith("fit_each") and feature == "sequences")  # It takes no less.

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, PyTree
 
@@ -60,6 +61,40 @@ def pin(value: PyTree, expression: PyTree) -> PyTree:
 @pin.defjvp
 def _pin_jvp(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
     return pin(*primals), tangents[1]
+
+
+@custom_vmap
+def _batch_leading(outputs: PyTree, args: PyTree) -> PyTree:
+    return outputs
+
+
+@_batch_leading.def_vmap
+def _(size: int, batched: list[PyTree], outputs: PyTree, args: PyTree) -> tuple[PyTree, PyTree]:
+    outputs = jax.tree.map(
+        lambda varies, x: x if varies else lax.broadcast(x, (size,)), batched[0], outputs
+    )
+    return _batch_leading(outputs, args), jax.tree.map(lambda _: True, outputs)
+
+
+def differentiated_as[Output](
+    plain: Callable[..., Output], tuned: Callable[..., Output]
+) -> Callable[..., Output]:
+    """`tuned`, whose place `plain` takes wherever derivatives are wanted.
+
+    `vmap` assumes, and does not check, that a function and its rule put the batch on the same
+    axis of each output. So both put it first.
+    """
+
+    @jax.custom_jvp
+    def function(*args: PyTree) -> Output:
+        return _batch_leading(tuned(*args), args)
+
+    def rule(primals: Sequence[PyTree], tangents: Sequence[PyTree]) -> tuple[Output, Output]:
+        outputs, slopes = perturbed_jvp(plain, primals, tangents)
+        return pin(_batch_leading(*lax.stop_gradient((outputs, primals))), outputs), slopes
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
 
 
 def without_derivatives(values: PyTree, anchor: Array) -> PyTree:

@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, PyTree
 
-from dynax.numerics.derivatives import perturbed_jvp
+from dynax.numerics.derivatives import differentiated_as
 from dynax.numerics.fusion import call_as_kernel
 from dynax.numerics.lanes import batch_first, batch_last, lanewise
 
@@ -105,14 +105,7 @@ def by_platform[Output](
             default=functools.partial(plain_batch, portable, size, batched),
         )
 
-    kernel = _with_batches(single, many)
-
-    @jax.custom_jvp
-    def function(*args: PyTree) -> Output:
-        return kernel(*args)
-
-    function.defjvp(functools.partial(perturbed_jvp, portable), symbolic_zeros=True)
-    return function
+    return differentiated_as(portable, _with_batches(single, many))
 
 
 def fused[Output](function: Callable[..., Output]) -> Callable[..., Output]:

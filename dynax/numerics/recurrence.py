@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Inexact, PyTree
 
-from dynax.numerics.derivatives import perturbed_jvp, with_derivatives_of
+from dynax.numerics.derivatives import differentiated_as, with_derivatives_of
 from dynax.numerics.programs import Program, streamlined
 from dynax.numerics.windows import row_shapes
 
@@ -116,8 +116,7 @@ def _in_blocks(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[St
 
 
 # Only derivatives need the blocks.
-_on_cpu = jax.custom_jvp(_in_one_loop)
-_on_cpu.defjvp(partial(perturbed_jvp, _in_blocks), symbolic_zeros=True)
+_on_cpu = differentiated_as(_in_blocks, _in_one_loop)
 
 
 def linear_recurrence(terms: Terms, read: Read, start: State, rows: PyTree) -> tuple[State, Array]:

@@ -147,3 +147,22 @@ def test_gradient_through_a_stationary_start():
         return first + jax.scipy.stats.norm.logpdf(y[1:], 1 + phi * y[:-1], np.sqrt(2)).sum()
 
     assert_close(*(jax.jit(jax.value_and_grad(jax.grad(f)))(0.7) for f in (ours, by_hand)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [dx.Kalman(), dx.EKF()], ids=["Kalman", "EKF"])
+def test_a_batch_of_draws_as_long_as_it_is_wide_has_the_right_gradient(method, x64):
+    arrays, y = random_problem(0, 3, 2, 6)
+    weights = np.random.default_rng(0).normal(size=(6, 6, 3))
+
+    @jax.jit
+    def loss(scales):
+        def draw(scale):
+            model = as_model(arrays | {"R": scale * arrays["R"]})
+            return dx.sample_posterior(model, y, key=jax.random.key(0), method=method)
+
+        return jnp.sum(jax.vmap(draw)(scales).reshape(weights.shape) * weights)
+
+    scales = np.arange(1.0, 7)
+    differences = [(loss(scales + step) - loss(scales - step)) / 2e-6 for step in 1e-6 * np.eye(6)]
+    np.testing.assert_allclose(jax.grad(loss)(scales), differences, atol=1e-6)

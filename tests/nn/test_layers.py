@@ -206,6 +206,16 @@ def test_forward_mode_second_derivatives_and_batches_of_layers(kind, x64):
     assert_close(slopes, jax.tree.map(lambda x: (x[1] - x[0]) / 2e-6, nearby), 1e-6)
 
 
+@slow
+@pytest.mark.parametrize(("kind", "count", "length"), [(Mamba, 20, 20), (S4D, 2, 700)])
+def test_the_gradient_of_a_batch_is_the_sum_over_its_sequences(kind, count, length, x64):
+    layer = cast(make(kind), float)
+    us = inputs(count * length).reshape(count, length, -1)
+    found = jax.jit(jax.grad(lambda layer: count * jnp.mean(jax.vmap(layer)(us) ** 2)))(layer)
+    each = [squares(layer, u)[1] for u in us]
+    assert_close(found, jax.tree.map(lambda *parts: sum(parts), *each), 1e-9)
+
+
 @pytest.mark.parametrize("size", [1, 5, 8])
 def test_s4d_starts_at_the_spectrum_of_hippo(size):
     root = np.sqrt(2 * np.arange(size) + 1)

@@ -206,7 +206,7 @@ def refusal(model, method, verb, feature):
         "Use dx.smooth": method == "Variational" and (verb == "filter" or feature == "resume"),
         "lower_bound": method in BOUNDS and verb == "log_likelihood",
         "mean of dx.smooth": verb == "viterbi" and method not in EXACT_ON_REGIMES,
-        "use dx.fit_each in place of": verb in FITS and feature in ("vmap", "grad"),
+        "use dx.fit_each in place of": verb in FITS and feature.startswith(("vmap", "grad")),
         "dx.fit on dx.Sequences": method == "Amortised" and verb.startswith("fit_each"),
         "(?i:leave out|in place of) method=": verb.endswith("EM") and not has_em,
     }

@@ -160,13 +160,16 @@ class Cell:
             found = np.asarray(jax.jit(jax.vmap(self.traced))(jnp.array(variances)))
         return found, [np.reshape(self.expected(r), -1) for r in variances]
 
-    def grad(self):
+    def grad(self, traced=None):
         with jax.enable_x64(True):
-            slope = float(jax.jit(jax.grad(lambda r: self.traced(r).sum()))(R))
+            slope = float(jax.jit(jax.grad(lambda r: (traced or self.traced)(r).sum()))(R))
         if self.question.is_mean_field and self.verb != "lower_bound":
             return [slope], [np.nan]  # Only the bound has a derivative.
         above, below = (np.sum(self.expected(R + step)) for step in (1e-5, -1e-5))
         return [slope], [(above - below) / 2e-5]
+
+    def grad_of_vmap(self):
+        return self.grad(lambda r: jax.vmap(self.traced)(jnp.array([r, 2 * r]))[0])
 
     def check(self, feature):
         found, expected = map(np.hstack, getattr(self, feature)())
