@@ -78,6 +78,7 @@ def exact(steps):
     return dense_smoother(over_time(arrays, steps, STEPWISE), SHORT[:steps], diffuse=(0, 1))
 
 
+@pytest.mark.slow
 def test_fixed_lag_smoothing_equals_smoothing_the_data_so_far():
     live = dx.Online(DIFFUSE, lag=3)
     for steps, y in enumerate(SHORT[:, 0], 1):
@@ -175,6 +176,7 @@ def test_a_resumed_particle_filter_keeps_its_quantiles():
 
 
 @pytest.mark.parametrize("freq", ["MS", "B", pd.offsets.CDay(holidays=["2024-01-05"])])
+@pytest.mark.slow
 def test_pandas_pieces_must_fit_together(freq):
     frame = pd.DataFrame(Y[:12], pd.date_range("2024-01-01", periods=12, freq=freq), ["a", "b"])
     live = dx.Online(as_model(ARRAYS))

@@ -58,6 +58,7 @@ def test_each_series_is_forecast_from_its_own_end(method):
     assert_close([states.mean, states.cov], want)
 
 
+@pytest.mark.slow
 def test_padding_cannot_overflow_an_explosive_model(x64):
     model, ys = scalar_model(F=3.0), [np.ones(2000), np.array([1.0, 2.0])]
     got = jax.jit(jax.value_and_grad(dx.log_likelihood))(model, dx.Sequences(ys))

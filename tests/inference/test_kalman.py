@@ -80,6 +80,7 @@ def test_units_change_only_the_units(unit, seed):
     assert_close(got, moments(want))
 
 
+@pytest.mark.slow
 def test_float32_log_likelihood_of_a_million_steps():
     arrays, _ = random_problem(0, 4, 2, 1)
     model = as_model(arrays)
@@ -117,6 +118,7 @@ def test_forecast_equals_conditioning_on_the_past(varying, diffuse):
     assert_close((upper + lower, upper - lower), (2 * ahead.mean, 2 * 1.959963985 * ahead.std))
 
 
+@pytest.mark.slow
 def test_a_state_that_the_data_never_determine_has_infinite_variance():
     model = dx.LinearGaussian(F=np.eye(2), H=[1, 0], Q=1.0, R=1.0, P0=dx.diffuse())
     y = np.array([np.nan, 2.0, 3.0])

@@ -31,6 +31,7 @@ def test_a_linear_model_gives_the_kalman_answers(method, seed, rank, known_start
 
 
 @BOTH
+@pytest.mark.slow
 def test_derivatives_on_a_linear_model_are_the_kalman_filters(method, x64):
     arrays, y = random_problem(1, 2, 2, 9, varying=("Q",), missing=0.2)
     model, y = as_model(arrays, varying=("Q",)), jnp.asarray(y)
@@ -42,6 +43,7 @@ def test_derivatives_on_a_linear_model_are_the_kalman_filters(method, x64):
 
 
 @pytest.mark.parametrize(("seed", "zero"), [(2, "P0"), (1, "R")])
+@pytest.mark.slow
 def test_unscented_derivatives_where_the_state_is_known_in_some_direction(seed, zero, x64):
     arrays, _ = random_problem(seed, 3, 1, 30, rank_Q=1)
     model = as_model(arrays | {zero: 0 * arrays[zero]})
@@ -54,6 +56,7 @@ def test_unscented_derivatives_where_the_state_is_known_in_some_direction(seed, 
     "method",
     [dx.UKF(iterations=2), pytest.param(dx.IteratedSmoother(dx.UKF()), marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_a_line_redrawn_after_an_exact_observation_keeps_its_slope(method):
     arrays, y = random_problem(0, 3, 1, 30)
     model = as_model(arrays | {"R": 0 * arrays["R"]})
@@ -138,6 +141,7 @@ def test_steps_by_hand_equal_the_filter():
     assert_close((state.mean, state.cov), (post.mean[-1], post.cov[-1]))
 
 
+@pytest.mark.slow
 def test_many_series_of_unequal_length_equal_each_alone():
     y = swings()
     series = [y + 0.01 * shift for shift in range(39)] + [y[:11]]

@@ -71,6 +71,7 @@ def assert_close(found, exact):
         slow(dx.smooth, {"smoother": "ancestors"}),
     ],
 )
+@pytest.mark.slow
 def test_posteriors_match_kalman_s(verb, options):
     method = dx.ParticleFilter(MANY, **options)
     found = verb(coupled(), Y, inputs=INPUTS[:8], method=method, key=KEY)
@@ -88,6 +89,7 @@ def test_forecasts_match_kalman_s():
     assert_close(found.states, exact.states)
 
 
+@pytest.mark.slow
 def test_fixed_lag_on_labelled_series_of_two_lengths_in_float32():
     series = [pd.Series(np.float32(y)) for y in ([1, 2, 3, 1, 0], [1, 2, 3, 5])]
     method = dx.ParticleFilter(MANY, smoother=1, keep_particles=True)

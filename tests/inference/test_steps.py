@@ -58,6 +58,7 @@ class StepsOnly(dx.Method):
         return dx.Kalman().observe(model, state, u)
 
 
+@pytest.mark.slow
 def test_a_method_made_of_steps_runs_under_the_verbs():
     model, y, u = scalar_model(B=2.0, D=0.5), np.array([1.0, np.nan, 3.0]), np.arange(5.0)
     for verb, options in [

@@ -47,6 +47,7 @@ def lam(p11, p00, phi1, phi2, sigma, mu0, delta, start=None):
     )
 
 
+@pytest.mark.slow
 def test_kims_filter_gives_the_published_likelihood_and_cycle(x64):
     whole, first = (dx.filter(lam(*PUBLISHED), y, method=dx.GPB(2)) for y in (GROWTH, FIRST_ROWS))
     assert_allclose(whole.log_likelihood - first.log_likelihood, -178.915776, 0, 1e-6)

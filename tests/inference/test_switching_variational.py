@@ -56,6 +56,7 @@ def dense_sweep(arrays, y, probs):
 
 @settings(max_examples=10)
 @given(st.integers(0, 10_000))
+@pytest.mark.slow
 def test_the_bound_is_a_maximum_below_the_truth_and_never_falls_after_annealing(seed):
     arrays = oracle.random_arrays(seed)
     y = np.where(np.isnan(Y), np.nan, oracle.draw(arrays, len(Y), seed)[2])

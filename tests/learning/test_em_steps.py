@@ -111,6 +111,7 @@ def test_sequences_of_any_lengths():
     assert_close(got, textbook_step(arrays, series, directions), 1e-8)
 
 
+@pytest.mark.slow
 def test_masks_under_correlated_noise_and_a_diffuse_state():
     arrays, y, u = problem(1)
     arrays["R"], arrays["b"] = np.diag(arrays["R"]), 0.5

@@ -48,6 +48,7 @@ def test_series_that_share_a_model_with_and_without_shared_gaps(size, n, diffuse
             assert_close(jax.tree.map(lambda x, i=i: x[i], posts), dx.smooth(model, ys[i]))
 
 
+@pytest.mark.slow
 def test_nested_batches_of_models_and_series():
     arrays, ys = batch(5, 2, 1, 20)[0], batch(9, 2, 1, 20, missing=0.1)[1]
 
