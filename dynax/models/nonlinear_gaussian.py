@@ -1,6 +1,7 @@
 """Any dynamics and any sensors, with Gaussian noise added."""
 
 import inspect
+from annotationlib import Format
 from typing import Any
 
 import equinox as eqx
@@ -29,7 +30,7 @@ def _as_function(function: Any, name: str) -> Any:
         if not callable(function):
             raise InputError(f"{name} must be a function {name}(x, u), not {function!r}.")
         try:
-            inspect.signature(function).bind("x", "u")
+            inspect.signature(function, annotation_format=Format.FORWARDREF).bind("x", "u")
         except TypeError:
             raise InputError(
                 f"{name} must take two arguments, the state x and the input u, which is None "

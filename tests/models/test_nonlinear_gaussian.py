@@ -146,3 +146,15 @@ def test_a_fit_recovers_lorenz_63_from_one_coordinate():
 
 def test_no_count_at_a_rate_of_zero_has_a_slope():
     assert jax.value_and_grad(lambda rate: dx.Poisson(rate).log_prob(0))(0.0) == (0, -1)
+
+
+@pytest.mark.slow
+def test_annotations_may_name_types_that_only_a_type_checker_imports():
+    def keep(x: NotImported, u: None) -> NotImported:
+        return x
+
+    def total(f):
+        model = dx.NonlinearGaussian(f=f, h=f, Q=1.0, R=1.0, m0=0.0, P0=1.0)
+        return dx.log_likelihood(model, np.ones(4), method=dx.EKF())
+
+    assert_close(total(keep), total(same))
