@@ -76,6 +76,14 @@ def _(size: int, batched: list[PyTree], outputs: PyTree, args: PyTree) -> tuple[
     return _batch_leading(outputs, args), jax.tree.map(lambda _: True, outputs)
 
 
+def batched_like(value: PyTree, sources: PyTree) -> PyTree:
+    """`value`, which under `vmap` has a batch axis if any of the `sources` has.
+
+    A constant needs this before it is pinned, or only its derivatives would have the axis.
+    """
+    return _batch_leading(value, lax.stop_gradient(sources))
+
+
 def differentiated_as[Output](
     plain: Callable[..., Output], tuned: Callable[..., Output]
 ) -> Callable[..., Output]:

@@ -124,3 +124,33 @@ def test_a_fit_agrees_with_the_exact_one_and_knows_when_it_has_not_finished():
     assert (early.status, early.caveats["Q"]) == ("limit reached", "not converged")
     with pytest.raises(dx.InputError, match="optax"):
         dx.fit(model, y, **options)
+
+
+class Counts(dx.StateSpaceModel):
+    rate: float
+
+    def initial(self):
+        return dx.Poisson(self.rate)
+
+    def transition(self, x, u):
+        return dx.Poisson(1 + x / 2)
+
+    def emission(self, x, u):
+        return dx.Normal(1.0 * x, 1.0)
+
+
+def likelihood_of_counts(rate):
+    return dx.log_likelihood(Counts(rate), Y, method=dx.ParticleFilter(16), key=KEY)
+
+
+def forecast_after_resampling(noise):
+    model, method = linear([0.8, 1.0, noise, 0.0, 1.0]), dx.ParticleFilter(16, threshold=1)
+    return dx.forecast(model, Y, steps=2, method=method, key=KEY).mean.sum()
+
+
+@pytest.mark.parametrize("function", [likelihood_of_counts, forecast_after_resampling])
+def test_the_gradient_of_a_batch_whose_weights_differ_only_in_their_derivatives(function, x64):
+    at = jnp.array([1.0, 2.0, 3.0])
+    found = jax.jit(jax.grad(lambda at: jax.vmap(function)(at).sum()))(at)
+    slope = jax.jit(jax.grad(function))
+    np.testing.assert_allclose(found, [slope(each) for each in at], rtol=1e-8)

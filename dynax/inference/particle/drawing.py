@@ -23,7 +23,7 @@ from dynax.core.masking import gaussian_log_density, masked_log_prob
 from dynax.core.precision import cast
 from dynax.models.base import StateSpaceModel, as_distribution
 from dynax.numerics.algebra import dot
-from dynax.numerics.derivatives import is_perturbed, pin
+from dynax.numerics.derivatives import batched_like, is_perturbed, pin
 from dynax.numerics.jumps import may_jump
 from dynax.numerics.noise import Noise
 from dynax.numerics.programs import Program
@@ -163,7 +163,7 @@ def draw(
     drawn = lax.stop_gradient(drawn)
     if has_density(own, one):
         scores = jax.vmap(lambda x, value: log_density(own(x), value))(given, drawn)
-        return drawn, pin(zeros, scores.astype(dtype))
+        return drawn, pin(batched_like(zeros, drawn), scores.astype(dtype))
     sampler = Program.of(lambda x: own(x).sample(jax.random.key(0)), one)
     return drawn, _without_derivative(sampler.constants, zeros)
 

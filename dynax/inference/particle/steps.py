@@ -20,7 +20,7 @@ from dynax.inference.particle.resampling import Indices, resample
 from dynax.models.base import StateSpaceModel
 from dynax.models.conditionals import declared_angles
 from dynax.numerics.algebra import indices
-from dynax.numerics.derivatives import pin
+from dynax.numerics.derivatives import batched_like, pin
 from dynax.numerics.noise import Noise
 from dynax.numerics.windows import row_shapes
 
@@ -47,7 +47,7 @@ def copied(
     count, inherited = len(ancestors), select(cloud.log_weights, ancestors)
     even = jnp.full_like(inherited, -math.log(count))
     if log_chances is None:
-        log_weights = pin(even, inherited)
+        log_weights = pin(batched_like(even, (cloud.log_weights, ancestors)), inherited)
     else:
         log_weights = even + inherited - select(log_chances, ancestors)
     return cloud.replace(
